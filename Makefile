@@ -1,0 +1,26 @@
+# Each target makes the environment that it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint validate
+
+demo: $(VENV)/.installed  ## The half-moon comparison, with its picture.
+	$(BIN)/python -m experiments.half_moon --nosweep --num_seeds=3 --workdir=runs/demo
+
+test: $(VENV)/.installed
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+validate: $(VENV)/.installed  ## The checks that take minutes each.
+	$(BIN)/python -m pytest -m slow -v -s
+
+$(VENV)/.installed: setup.cfg requirements.txt
+	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'pdejax needs Python 3.11 or later: make PYTHON=python3.11')"
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	touch $@

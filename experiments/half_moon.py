@@ -1,0 +1,150 @@
+"""Figures 1 to 3 of the paper: decision boundaries, and the λ × D sweep, on half-moon.
+
+    python -m experiments.half_moon --workdir=runs/half_moon
+
+Beside heat training it shows natural training, run to the end and stopped early, and the Bayes
+classifier. Each seed draws its own points. Finished runs are not trained again.
+"""
+
+import dataclasses
+import functools
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from pdejax.cli import flags, program, training_flags
+from pdejax.data import Dataset, load_dataset, moons
+from pdejax.ops import checks, options
+from pdejax.ops.options import option
+from pdejax.ops.progress import progress_bar
+from pdejax.reporting import boundaries, figures, sweeps, tables
+from pdejax.training import evaluation, scoring
+from pdejax.training.classifier import restore
+from pdejax.training.config import Config
+from pdejax.training.presets import make_config
+from pdejax.training.train import natural_twin, train, train_on_shared_base
+
+MEASURES = {"clean": "Clean", "pgd": "PGD-20", "gap": "Train–test gap"}
+FIGURE_1 = ((0.01, 0.01), (0.1, 0.01), (0.1, 0.1))  # The paper's (λ, D).
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    workdir: str = option("runs/half_moon", "For the runs, the tables and the figures.")
+    num_seeds: int = option(5, "Seeds for each model.", check=checks.count)
+    first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
+    sweep: bool = option(True, "Run the λ × D sweep after the comparison.")
+    weights: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of λ.")
+    diffusions: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of D.")
+
+
+def heat_name(weight: float, diffusion: float) -> str:
+    return f"λ = {weight:g}, D = {diffusion:g}"
+
+
+def stopped_early(natural: Config, dataset: Dataset, folder: Path) -> scoring.Scorable:
+    """Trains on all points, for the epochs at which a pilot run had its least validation loss."""
+    short = dataclasses.replace(natural.stage, epochs=natural.stage.epochs / 4)
+    pilot = dataclasses.replace(natural, stage=short, validation_size=len(dataset.train) // 5)
+    logs = train(pilot, dataset, folder / "pilot").metrics()
+    best = min(logs, key=lambda log: log["validation_loss"])
+    config = dataclasses.replace(natural, stage=dataclasses.replace(short, epochs=best["epoch"]))
+    return restore(train(config, dataset, folder / "stopped_early"))
+
+
+def models(
+    dataset: Dataset, folder: Path, grid: list[tuple[float, float]], settings: dict[str, Any]
+) -> Iterator[tuple[dict[str, Any], scoring.Scorable]]:
+    """Each model of one seed, with the fields that name it."""
+    configure = functools.partial(make_config, dataset, data="moons", method="heat", **settings)
+    default, swept = configure(), [configure(weight=w, diffusion=d) for w, d in grid]
+
+    def heat(config: Config) -> tuple[dict[str, Any], scoring.Scorable]:
+        fields = {name: config.flat()[name] for name in ("weight", "diffusion")}
+        workdir = folder / "heat_{weight:g}_{diffusion:g}".format(**fields)
+        return fields, restore(train_on_shared_base(config, dataset, workdir, folder / "natural"))
+
+    natural, blank = natural_twin(default), {"weight": None, "diffusion": None}
+    yield {"model": "natural", **blank}, restore(train(natural, dataset, folder / "natural"))
+    yield {"model": "natural, stopped early", **blank}, stopped_early(natural, dataset, folder)
+    fields, fn = heat(default)
+    yield {"model": "heat", **fields}, fn
+    yield {"model": "Bayes classifier", **blank}, jax.tree_util.Partial(moons.bayes_logits)
+    for fields, fn in map(heat, swept):
+        yield {"model": heat_name(**fields), **fields}, fn
+
+
+def measure(fn: scoring.Scorable, dataset: Dataset) -> dict[str, float]:
+    fitted, clean = (scoring.clean(fn, split)[0].mean() for split in (dataset.train, dataset.test))
+    robust = scoring.under_pgd(fn, dataset.test, evaluation.Attack().pgd(dataset)).mean()
+    return {"clean": float(clean), "pgd": float(robust), "gap": float(fitted - clean)}
+
+
+def summary(records: list[dict[str, Any]]) -> str:
+    rows = [
+        {"Model": name}
+        | {
+            title: tables.mean_and_spread([r[key] for r in records if r["model"] == name])
+            for key, title in MEASURES.items()
+        }
+        for name in dict.fromkeys(record["model"] for record in records)
+    ]
+    return tables.markdown(rows)
+
+
+def draw(
+    folder: Path,
+    shown: dict[str, scoring.Scorable],
+    dataset: Dataset,
+    records: list[dict[str, Any]],
+    grid: list[tuple[float, float]],
+) -> None:
+    def save_boundaries(file: str, names: list[str], columns: int = 4) -> None:
+        chosen = {name: shown[name] for name in names if name in shown}
+        figures.save(boundaries.decision_boundaries(chosen, dataset.train, columns), folder / file)
+
+    save_boundaries("comparison.png", list(shown)[:4])
+    if grid:
+        names = list(itertools.starmap(heat_name, grid))
+        swept, natural = ([r for r in records if r["model"] in of] for of in (names, ["natural"]))
+        save_boundaries("figure1.png", ["natural", *itertools.starmap(heat_name, FIGURE_1)])
+        figures.save(
+            sweeps.weight_diffusion_sweep(swept, natural, MEASURES), folder / "figure2.png"
+        )
+        save_boundaries("figure3.png", names, columns=len({diffusion for _, diffusion in grid}))
+
+
+def work(given: dict[str, Any]) -> None:
+    chosen: Options = flags.take(Options, given)
+    folder = Path(chosen.workdir).expanduser()
+    grid = sorted(set(itertools.product(chosen.weights, chosen.diffusions))) if chosen.sweep else []
+    records: list[dict[str, Any]] = []
+    shown: dict[str, scoring.Scorable] = {}  # The first seed's models.
+    with progress_bar("half-moon", chosen.num_seeds * (4 + len(grid)), "model") as bar:
+        for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
+            dataset = load_dataset("moons", seed=seed)
+            settings = given | {"seed": seed, "data_seed": seed}
+            for fields, fn in models(dataset, folder / f"seed{seed}", grid, settings):
+                records.append({**fields, "seed": seed, **measure(fn, dataset)})
+                shown.setdefault(fields["model"], fn)
+                bar.update()
+
+    table = summary(records)
+    tables.write_csv(folder / "results.csv", records)
+    (folder / "results.md").write_text(table + "\n", encoding="utf-8")
+    draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), records, grid)
+    print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")
+    print(f"{table}\n\nTables and figures are in {folder}.")
+
+
+FLAGS = {
+    "The experiment": [*flags.flags_of(Options), training_flags.preset("quick")],
+    **training_flags.groups(["heat"], without=("seed", "data_seed", "validation_size", "base_run")),
+}
+
+if __name__ == "__main__":
+    sys.exit(program.run(work, __doc__, FLAGS))

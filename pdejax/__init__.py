@@ -1,0 +1,47 @@
+"""Classifiers as solutions of a convection–diffusion equation, and what they withstand.
+
+Only the names in `__all__` are public.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pdejax.data import load_dataset
+from pdejax.pde.heat import heat_loss
+from pdejax.pde.laplacian import (
+    exact_laplacian,
+    hessian_laplacian,
+    hutchinson_laplacian,
+    stochastic_laplacian,
+)
+from pdejax.robustness.pgd import fgsm, pgd
+
+if TYPE_CHECKING:
+    from pdejax.training.classifier import load_model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "exact_laplacian",
+    "fgsm",
+    "heat_loss",
+    "hessian_laplacian",
+    "hutchinson_laplacian",
+    "load_dataset",
+    "load_model",
+    "pgd",
+    "stochastic_laplacian",
+]
+
+# These need Flax or Orbax, which take seconds to import, so they load on first use.
+_LAZY = {"load_model": "pdejax.training.classifier"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pdejax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_LAZY])

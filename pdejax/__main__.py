@@ -1,0 +1,5 @@
+import sys
+
+from pdejax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,74 @@
+"""What every command and experiment does around its work: help, errors, JAX's options."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from pdejax.cli import flags
+from pdejax.cli.flags import Flag
+from pdejax.data import Dataset, load_dataset
+from pdejax.ops import devices
+
+_DEBUG = {"Debugging": [Flag("traceback", bool, "Show an error with its whole traceback.")]}
+
+
+def run(
+    work: Callable[[dict[str, Any]], None],
+    about: str | None,
+    groups: Mapping[str, Sequence[Flag]],
+    argv: Sequence[str] | None = None,
+) -> int:
+    """Calls `work` with the flags given, and returns the exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A console without λ or ℓ must not lose the results.
+            stream.reconfigure(errors="backslashreplace")
+    groups = {**groups, **_DEBUG}
+    if {"-h", "--help", "--helpfull"} & set(argv):
+        print(flags.help_text(about or "", groups))
+        return 0
+    traceback = False
+    try:
+        given = flags.parse(argv, groups)
+        traceback = given.pop("traceback", False)
+        _cache_compilations()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            work(given)
+    except (ValueError, OSError, FloatingPointError) as error:
+        if traceback:
+            raise
+        _say("error", error)
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted", "the same command goes on from what is saved.")
+        return 130
+    return 0
+
+
+def open_data(source: str, seed: int) -> Dataset:
+    """Loads the data and, before JAX starts, chooses the CPU devices that suit it."""
+    dataset = load_dataset(source, seed=seed)
+    if dataset.is_images:  # A small MLP would spend its time in keeping the devices in step.
+        devices.use_cores_as_devices()
+    return dataset
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _cache_compilations() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pdejax", "xla")
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # No home to write in: compile each time.
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -1,0 +1,44 @@
+"""Trains a classifier, evaluates it, and keeps both in a run folder.
+
+    pdejax train --data=moons --method=heat --workdir=run
+
+The same command on the same folder resumes. Numbers may be fractions, such as 8/255.
+"""
+
+from typing import Any
+
+from pdejax.cli import flags, program, training_flags
+from pdejax.cli.flags import Flag
+from pdejax.methods import METHODS
+from pdejax.ops import options
+from pdejax.reporting import tables
+from pdejax.training.presets import make_config
+
+FLAGS = {
+    "Main flags": [
+        training_flags.DATA,
+        Flag("method", str, "The loss.", tuple(METHODS)),
+        Flag("workdir", str, "The run folder."),
+        training_flags.preset("quick"),
+    ],
+    **training_flags.groups(),
+}
+
+
+def work(given: dict[str, Any]) -> None:
+    flags.require(given, "data", "method", "workdir")
+    workdir, data_seed = given.pop("workdir"), given.get("data_seed", 0)
+    options.seed("data_seed", data_seed)
+    dataset = program.open_data(given["data"], data_seed)
+    config = make_config(dataset, **given)
+
+    # Orbax and matplotlib take seconds to import; help and mistakes should not wait for them.
+    from pdejax.reporting import boundaries, figures
+    from pdejax.training import classifier, evaluation, train
+
+    run = train.train(config, dataset, workdir)
+    fn = classifier.restore(run)
+    print(tables.measurements(evaluation.evaluate(run, fn, dataset, evaluation.Attack())))
+    if run.data.input_shape == (2,) and len(dataset.class_names) == 2:
+        figure = boundaries.decision_boundaries({given["method"]: fn}, dataset.train)
+        figures.save(figure, run.folder / "boundary.png")

@@ -1,0 +1,32 @@
+"""The flags that change a preset, for `pdejax train` and for the experiments."""
+
+import dataclasses
+from collections.abc import Collection
+
+from pdejax.cli.flags import Flag, flags_of
+from pdejax.methods import METHODS
+from pdejax.training.config import PRESETS, Config, Stage
+
+DATA = Flag("data", str, "'moons', or a folder with the binary files of CIFAR-10 or CIFAR-100.")
+
+
+def preset(default: str) -> Flag:
+    return Flag("preset", str, "Sets every flag below that you leave out.", PRESETS, default)
+
+
+def groups(
+    methods: Collection[str] = tuple(METHODS), without: Collection[str] = ()
+) -> dict[str, list[Flag]]:
+    """The flags of a run, of its stages and of `methods`, less those that a program sets itself."""
+    base = [
+        dataclasses.replace(flag, help=f"As --{flag.name.removeprefix('base_')}.")
+        for flag in flags_of(Stage, prefix="base_", show_defaults=False)
+    ]
+    found = {
+        "Run": flags_of(Config, show_defaults=False),
+        **{f"--method={name}": flags_of(METHODS[name], show_defaults=False) for name in methods},
+        "The main stage": flags_of(Stage, show_defaults=False),
+        "The base stage, for a method that has one": base,
+    }
+    kept = {title: [f for f in group if f.name not in without] for title, group in found.items()}
+    return {title: group for title, group in kept.items() if group}

@@ -1,0 +1,66 @@
+"""The paper's method: the exported `heat_loss`, after a natural base stage."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from pdejax.methods.method import Batch, Method, Outcome
+from pdejax.models import Network, Weights
+from pdejax.ops import checks
+from pdejax.ops.options import option
+from pdejax.pde.heat import heat_loss
+from pdejax.pde.probes import PROBES
+from pdejax.pde.stencil import OUTPUTS
+
+
+@dataclasses.dataclass(frozen=True)
+class Heat(Method):
+    weight: float = option(0.05, "λ, the weight of the residual.", check=checks.non_negative)
+    diffusion: float = option(1.0, "D, the paper's σ².", check=checks.non_negative)
+    step: float = option(0.1, "h, the stencil's step, in input units.", check=checks.positive)
+    num_probes: int = option(1, "M, probes for each example.", check=checks.count)
+    probe: str = option("gaussian", "The probes' distribution.", choices=PROBES)
+    final_time: float = option(1.0, "T, the time of the classifier.", check=checks.positive)
+    output: str = option("probabilities", "What must solve the equation.", choices=OUTPUTS)
+    time_step: float | None = option(
+        None, "Take ∂u/∂t by a difference of this size, not forward mode.", check=checks.positive
+    )
+    unbiased: bool = option(False, "Multiply two independent residuals instead of squaring one.")
+
+    needs_base = True
+    mend = "a smaller --weight, or a smaller --learning_rate"
+
+    @classmethod
+    def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
+        if not images:
+            recipe = {"weight": 0.2, "diffusion": 0.1, "epochs": 400, "schedule": "cosine"}
+            return recipe | ({"weight": 0.1} if preset == "paper" else {})
+        if preset == "paper":
+            return {}
+        return {
+            "weight": 0.005,
+            "epochs": 1.5,
+            "batch_size": 32,
+            "group_size": 1,
+            "freeze_statistics": True,
+            "optimizer": "adam",
+            "learning_rate": 2e-3,
+            "warmup": 0.05,
+            "weight_decay": 0.0,
+        }
+
+    def adapt(self, network: Network) -> Network:
+        return dataclasses.replace(network, final_time=self.final_time)
+
+    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+        assert batch.base_logits is not None
+        loss_fn = heat_loss(
+            network.apply_train, has_state=True, frozen_fn=network.apply, **vars(self)
+        )
+        base_probs = jax.nn.softmax(batch.base_logits)
+        loss, aux = loss_fn(
+            weights.params, batch.x, batch.labels, base_probs, key=batch.keys, state=weights.stats
+        )
+        parts = {"initial": aux.initial, "terminal": aux.terminal, "residual": aux.residual}
+        return Outcome(loss, aux.logits, aux.state, parts)

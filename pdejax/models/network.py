@@ -1,0 +1,97 @@
+"""A network by name, as pure functions of its parameters and batch statistics."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from pdejax.models.mlp import ResidualMLP
+from pdejax.models.resnet import ResNet
+from pdejax.ops.types import PyTree
+
+_RESNETS: dict[str, dict[str, Any]] = {
+    **{f"resnet{6 * n + 2}": {"blocks": n} for n in (1, 2, 3, 5, 7, 9, 18)},
+    "resnet18": {"blocks": 2, "widths": (64, 128, 256, 512), "projection": True},
+}
+MODELS = ("mlp", *_RESNETS)
+
+
+class Weights(NamedTuple):
+    params: PyTree
+    stats: PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """An architecture, without its weights. It is hashable, so `jit` takes it as static.
+
+    Attributes:
+        final_time: The time T at which a network with a time input classifies, else None.
+        freeze_statistics: Whether training keeps the given statistics instead of the batch's.
+        axis_name: The mapped axis over which a normalisation group is spread, if any.
+    """
+
+    model: str
+    input_shape: tuple[int, ...]
+    num_classes: int
+    activation: str = "relu"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    final_time: float | None = None
+    tuned_convolution: bool = True
+    freeze_statistics: bool = False
+    axis_name: str | None = None
+
+    @property
+    def module(self) -> nn.Module:
+        shared: dict[str, Any] = {"activation": self.activation, "mean": self.mean, "std": self.std}
+        if self.model == "mlp":
+            return ResidualMLP(self.num_classes, **shared)
+        shared |= {"axis_name": self.axis_name, "tuned": self.tuned_convolution}
+        return ResNet(self.num_classes, **_RESNETS[self.model], **shared)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def init(self, key: jax.Array) -> Weights:
+        x = jnp.zeros((1, *self.input_shape), jnp.float32)
+        variables = self.module.init(key, x, self._times(x, None))
+        return Weights(variables["params"], variables.get("batch_stats", {}))
+
+    def apply(
+        self, params: PyTree, stats: PyTree, x: jax.Array, t: jax.Array | None = None
+    ) -> jax.Array:
+        """Logits under the given statistics, at `t` or else at the final time."""
+        variables = {"params": params, "batch_stats": stats}
+        logits: Any = self.module.apply(variables, x, self._times(x, t))
+        return logits
+
+    def apply_train(
+        self, params: PyTree, stats: PyTree, x: jax.Array, t: jax.Array | None = None
+    ) -> tuple[jax.Array, PyTree]:
+        """Logits under the statistics of this batch, and those statistics."""
+        if self.freeze_statistics:
+            return self.apply(params, stats, x, t), stats
+        variables = {"params": params, "batch_stats": stats}
+        logits, updated = self.module.apply(
+            variables, x, self._times(x, t), train=True, mutable="batch_stats"
+        )
+        return logits, updated.get("batch_stats", {})
+
+    def _times(self, x: jax.Array, t: jax.Array | None) -> jax.Array | None:
+        if t is None and self.final_time is not None:
+            return jnp.full(len(x), self.final_time, x.dtype)
+        return t
+
+
+def warm_start(fresh: Weights, base: Weights) -> Weights:
+    """The base network's function, in a network that may have a time input, with zero weights."""
+
+    def widen(target: jax.Array, source: jax.Array) -> jax.Array:
+        return jnp.pad(
+            source, [(0, n - m) for n, m in zip(target.shape, source.shape, strict=True)]
+        )
+
+    widened: Weights = jax.tree.map(widen, fresh, base)
+    return widened

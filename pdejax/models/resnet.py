@@ -1,0 +1,52 @@
+"""Residual networks for small images (He et al., 2016)."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from pdejax.models.layers import ACTIVATIONS, ConvNorm, append_time, normalise
+
+
+class ResNet(nn.Module):
+    """Stages of two-convolution blocks; each stage after the first halves the image.
+
+    Attributes:
+        blocks: Blocks in each stage.
+        widths: Channels of each stage.
+        projection: Whether a shortcut that changes shape is a 1×1 convolution. Otherwise it
+            takes every second pixel and pads the channels with zeros, as the original does.
+        mean, std: Of each input channel. The network normalises its own input.
+    """
+
+    num_classes: int
+    blocks: int
+    widths: tuple[int, ...] = (16, 32, 64)
+    projection: bool = False
+    activation: str = "relu"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    axis_name: str | None = None
+    tuned: bool = True
+
+    @nn.compact
+    def __call__(self, x: jax.Array, t: jax.Array | None = None, train: bool = False) -> jax.Array:
+        activate = ACTIVATIONS[self.activation]
+        conv = functools.partial(ConvNorm, axis_name=self.axis_name, tuned=self.tuned)
+
+        x = append_time(normalise(x, self.mean, self.std), t)
+        x = activate(conv(self.widths[0], name="stem")(x, train))
+        for stage, width in enumerate(self.widths):
+            for block in range(self.blocks):
+                name = f"stage{stage}_block{block}"
+                stride = 2 if stage > 0 and block == 0 else 1
+                branch = activate(conv(width, stride, name=f"{name}_a")(x, train))
+                branch = conv(width, name=f"{name}_b")(branch, train)
+                if stride == 2 and self.projection:
+                    x = conv(width, stride, kernel_size=1, name=f"{name}_shortcut")(x, train)
+                elif stride == 2:
+                    extra = (width - x.shape[-1]) // 2
+                    x = jnp.pad(x[:, ::2, ::2], ((0, 0), (0, 0), (0, 0), (extra, extra)))
+                x = activate(x + branch)
+        return nn.Dense(self.num_classes, precision="highest", name="head")(x.mean((1, 2)))

@@ -1,0 +1,1 @@
+"""Building blocks with no knowledge of the rest: convolutions, chunking, keys, checks."""

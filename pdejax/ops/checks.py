@@ -1,0 +1,131 @@
+"""Argument checks. Shapes and types are always checked, values wherever they are concrete."""
+
+import difflib
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdejax.ops.types import AnyArray, Bounds, Scalar
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value on the host, or None while it is being traced."""
+    return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def _number(name: str, value: Scalar) -> float | None:
+    if np.ndim(value) != 0:
+        raise ValueError(f"{name} must be one number, got an array of shape {np.shape(value)}.")
+    known = concrete(value)
+    if known is None:
+        return None
+    if not jnp.issubdtype(known.dtype, jnp.number):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    return float(known)
+
+
+def positive(name: str, value: Scalar) -> None:
+    number = _number(name, value)
+    if number is not None and not 0 < number < np.inf:
+        raise ValueError(f"{name} must be positive and finite, got {number:g}.")
+
+
+def non_negative(name: str, value: Scalar) -> None:
+    number = _number(name, value)
+    if number is not None and not 0 <= number < np.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {number:g}.")
+
+
+def count(name: str, value: int, minimum: int = 1) -> None:
+    """A count decides shapes and loop lengths, so it cannot be traced."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer (static under jit), got {value!r}.")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}.")
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> None:
+    if isinstance(value, str) and value in options:
+        return
+    nearest = difflib.get_close_matches(str(value).lower(), options, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}.{hint}")
+
+
+def inputs(x: AnyArray, bounds: Bounds = None) -> jax.Array:
+    """Returns a batch of finite floats within `bounds`, in float32 or better."""
+    x = x if isinstance(x, jax.Array) else np.asarray(x)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise TypeError(
+            f"x must hold floats, got {x.dtype}. Convert 8-bit images with x / 255, "
+            "and other data with x.astype('float32')."
+        )
+    if x.ndim < 2:
+        raise ValueError(
+            f"x must be a batch of shape [B, ...], got {x.shape}. "
+            "Use x[None] for one example, or x[:, None] for a batch of scalars."
+        )
+    if x.size == 0:
+        raise ValueError(f"x is empty (shape {x.shape}); pass at least one example.")
+    known = concrete(x)
+    if known is not None and not np.isfinite(known).all():
+        row = np.argwhere(~np.isfinite(known))[0, 0]
+        raise ValueError(f"x holds NaN or infinity, first in example {row}.")
+    if bounds is not None:
+        _within(known, bounds)
+    return jnp.asarray(x).astype(jnp.promote_types(jnp.result_type(x), jnp.float32))
+
+
+def _within(x: np.ndarray | None, bounds: tuple[float, float]) -> None:
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (low, high) or None, got {bounds!r}.")
+    low, high = (_number("Each of the bounds", bound) for bound in bounds)
+    if low is None or high is None:
+        return
+    if not low < high:
+        raise ValueError(f"bounds must have low < high, got {bounds!r}.")
+    # In float32, as the attacks clip: float32(0.1) is above 0.1, yet within bounds of 0.1.
+    if x is not None and (np.float32(x.min()) < low or np.float32(x.max()) > high):
+        raise ValueError(
+            f"x spans [{float(x.min()):g}, {float(x.max()):g}], outside bounds=({low:g}, {high:g})."
+            " Scale it (x / 255 for 8-bit images) and normalise inside the model, "
+            "or pass the true bounds, or bounds=None."
+        )
+
+
+def logits(output: Any, num_rows: int, name: str = "fn") -> int:
+    """Checks that a classifier returned `[num_rows, C]` scores, and returns C."""
+    shape = getattr(output, "shape", None)
+    if shape is None or len(shape) != 2 or shape[0] != num_rows:
+        got = f"a {type(output).__name__}" if shape is None else f"shape {shape}"
+        raise ValueError(f"{name} must return logits of shape [{num_rows}, C], got {got}.")
+    if shape[1] < 2:
+        raise ValueError(
+            f"{name} must return one logit for each class, got shape {shape}. "
+            "For a single binary logit z, return jnp.concatenate([0 * z, z], axis=1)."
+        )
+    return int(shape[1])
+
+
+def labels(y: AnyArray, num_rows: int, num_classes: int) -> jax.Array:
+    """Returns `[num_rows]` class numbers."""
+    y = y if isinstance(y, jax.Array) else np.asarray(y)
+    if y.shape == (num_rows, num_classes):
+        raise ValueError(
+            f"labels of shape {y.shape} look one-hot; pass class numbers: labels.argmax(axis=1)."
+        )
+    if y.shape != (num_rows,):
+        raise ValueError(f"labels must have shape ({num_rows},), one per example, got {y.shape}.")
+    if not jnp.issubdtype(y.dtype, jnp.integer):
+        raise TypeError(f"labels must be integers, got {y.dtype}. Use labels.astype(int).")
+    known = concrete(y)
+    if known is not None and (known.min() < 0 or known.max() >= num_classes):
+        raise ValueError(
+            f"labels span [{known.min()}, {known.max()}], out of range for a model with "
+            f"{num_classes} classes; number them from 0 to {num_classes - 1}."
+        )
+    return jnp.asarray(y).astype(jnp.int32)

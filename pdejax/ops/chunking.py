@@ -1,0 +1,73 @@
+"""Work cut into chunks: for bounded memory everywhere, and for the cache on a CPU."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from pdejax.ops import checks
+from pdejax.ops.types import PyTree
+
+# Input values in one pass. A CPU is fastest when a ResNet's activations stay in its cache,
+# which is at 8 CIFAR images; an accelerator needs hundreds to be busy.
+_CPU_VALUES = 8 * 3072
+_ACCELERATOR_VALUES = 512 * 3072
+
+
+def choose_size(requested: int | None, total: int, values_each: int) -> int:
+    """How many of `total` items, of `values_each` input values each, go in one chunk.
+
+    At most `requested`, and evened out so that the last chunk needs little padding.
+    """
+    if requested is None:
+        budget = _CPU_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES
+        requested = max(1, budget // values_each)
+    checks.count("chunk_size", requested)
+    return -(-total // -(-total // requested))
+
+
+def map_rows(fn: Callable[..., PyTree], *arrays: PyTree, chunk_size: int) -> PyTree:
+    """`fn(*arrays)` for a function of independent rows, `chunk_size` rows at a time.
+
+    The last chunk is filled with copies of the last row, so `fn` is traced for one shape.
+    """
+    total = len(jax.tree.leaves(arrays)[0])
+    if total <= chunk_size:
+        return fn(*arrays)
+    rows = jnp.arange(-(-total // chunk_size) * chunk_size).reshape(-1, chunk_size)
+    chunks = jax.tree.map(lambda array: array[jnp.minimum(rows, total - 1)], arrays)
+    results = lax.map(lambda chunk: fn(*chunk), chunks)
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:total], results)
+
+
+def moments(
+    term: Callable[[jax.Array], jax.Array], total: int, *, chunk_size: int, like: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The mean of `term(0) ... term(total - 1)`, and the sum of squared deviations from it.
+
+    Each term is shaped like `like`. Memory does not grow with `total`, nor does that of the
+    mean's gradient, because each chunk is computed again in the backward pass.
+    """
+
+    def chunk_moments(start: jax.Array | int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        index = start + jnp.arange(chunk_size)
+        terms = jax.vmap(term)(jnp.minimum(index, total - 1))
+        real = jnp.expand_dims(index < total, range(1, terms.ndim))
+        size = real.sum().astype(terms.dtype)
+        mean = jnp.where(real, terms, 0).sum(0) / size
+        return size, mean, jnp.where(real, (terms - mean[None]) ** 2, 0).sum(0)
+
+    if total <= chunk_size:
+        return chunk_moments(0)[1:]
+
+    @jax.checkpoint
+    def merge(carry: tuple[jax.Array, jax.Array], start: jax.Array) -> tuple[PyTree, None]:
+        mean, squares = carry
+        size, new_mean, new_squares = chunk_moments(start)
+        seen = start.astype(size.dtype)
+        gap, share = new_mean - mean, size / (seen + size)
+        return (mean + gap * share, squares + new_squares + gap**2 * seen * share), None
+
+    zeros = jnp.zeros_like(like)
+    return lax.scan(merge, (zeros, zeros), jnp.arange(0, total, chunk_size))[0]

@@ -1,0 +1,96 @@
+"""A 3×3 convolution that is fast on a CPU in every order and mode of differentiation.
+
+`⟨conv(image, kernel), output⟩` is linear in each of its three arguments. One primitive
+contracts any two of them and returns the third, so its derivatives and its transposes are the
+same primitive again. (`jax.custom_vjp` would forbid forward mode, which `∂u/∂t` needs.) It
+lowers to `conv_kernels` on a CPU, and to the stock convolution everywhere else.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from pdejax.ops import conv_kernels
+
+# The primitive's two operands are the roles other than its result, in this order.
+_ROLES = ("image", "kernel", "output")
+
+_contract_p = Primitive("pdejax_conv3x3")
+
+
+def conv3x3(x: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
+    """Convolves NHWC images with an HWIO kernel, with one pixel of zeros on every side."""
+    if x.ndim != 4 or kernel.shape[:-1] != (3, 3, x.shape[-1]):
+        raise ValueError(
+            f"Expected images [B, H, W, C] and a kernel [3, 3, C, O], got {x.shape} and "
+            f"{kernel.shape}. Channels go last."
+        )
+    if stride not in (1, 2):
+        raise ValueError(f"stride must be 1 or 2, got {stride}.")
+    # Adding the other's zero promotes the dtypes. Under `shard_map` it also makes both vary
+    # over the same mesh axes, which is what sums the gradient of a replicated kernel.
+    x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
+    return _contract_p.bind(x, kernel, result="output", stride=stride, size=x.shape[1:3])
+
+
+def _shape(a: Any, b: Any, *, result: str, stride: int, size: tuple[int, int]) -> tuple[int, ...]:
+    if result == "output":
+        return (a.shape[0], -(-size[0] // stride), -(-size[1] // stride), b.shape[3])
+    if result == "image":
+        return (b.shape[0], *size, a.shape[2])
+    return (3, 3, a.shape[3], b.shape[3])
+
+
+def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any) -> jax.Array:
+    if result == "output":
+        return conv_kernels.forward(a, b, stride)
+    if result == "image":
+        return conv_kernels.image_gradient(a, b, stride, size)
+    return conv_kernels.kernel_gradient(a, b, stride)
+
+
+def _stock(a: jax.Array, b: jax.Array, **params: Any) -> jax.Array:
+    conv = functools.partial(conv_kernels.stock, stride=params["stride"])
+    if params["result"] == "output":
+        return conv(a, b)
+    linear = (lambda x: conv(x, a)) if params["result"] == "image" else (lambda w: conv(a, w))
+    return jax.linear_transpose(linear, jnp.zeros_like(a, shape=_shape(a, b, **params)))(b)[0]
+
+
+def _transpose(cotangent: Any, a: Any, b: Any, *, result: str, **params: Any) -> list[Any]:
+    if isinstance(cotangent, ad.Zero):
+        return [None, None]
+    roles = [role for role in _ROLES if role != result]
+    values = {roles[0]: a, roles[1]: b, result: cotangent}
+    wanted = roles[0] if ad.is_undefined_primal(a) else roles[1]
+    operands = [values[role] for role in _ROLES if role != wanted]
+    gradient = _contract_p.bind(*operands, result=wanted, **params)
+    return [gradient if role == wanted else None for role in roles]
+
+
+def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
+    images = {"output": 0, "image": 1}.get(params["result"])
+    if images is None or axes[1 - images] is not None:  # A kernel for each: nothing to share.
+        return jax.vmap(functools.partial(_stock, **params), tuple(axes))(*operands), 0
+    stacked = jnp.moveaxis(operands[images], axes[images], 0)
+    operands = list(operands)
+    operands[images] = stacked.reshape(-1, *stacked.shape[2:])
+    merged = _contract_p.bind(*operands, **params)
+    return merged.reshape(*stacked.shape[:2], *merged.shape[1:]), 0
+
+
+_contract_p.def_impl(jax.jit(_stock, static_argnames=("result", "stride", "size")))  # Outside jit.
+_contract_p.def_abstract_eval(lambda a, b, **params: a.update(shape=_shape(a, b, **params)))
+ad.defjvp(
+    _contract_p,
+    lambda tangent, _, b, **params: _contract_p.bind(tangent, b, **params),
+    lambda tangent, a, _, **params: _contract_p.bind(a, tangent, **params),
+)
+ad.primitive_transposes[_contract_p] = _transpose
+batching.primitive_batchers[_contract_p] = _batch
+mlir.register_lowering(_contract_p, mlir.lower_fun(_stock, multiple_results=False))
+mlir.register_lowering(_contract_p, mlir.lower_fun(_tuned, multiple_results=False), platform="cpu")

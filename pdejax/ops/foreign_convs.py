@@ -1,0 +1,75 @@
+"""Makes the stock convolutions of someone else's model fast inside a loop on a CPU.
+
+XLA moves a convolution to its fast layout only outside loop bodies. Inside one, those that
+autodiff emits run about five times slower, and an attack is a loop around a gradient.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend import core
+
+from pdejax.ops import conv_kernels
+from pdejax.ops.types import PyTree
+
+
+def fast_in_loops(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`fn` with each convolution written channels-last. Off the CPU it is `fn` itself."""
+    if jax.default_backend() != "cpu":
+        return fn
+
+    def rewritten(*args: PyTree) -> PyTree:
+        traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+        results = core.jaxpr_as_fun(_rewrite(traced))(*jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return rewritten
+
+
+def _rewrite(value: Any) -> Any:
+    """Rewrites a jaxpr, and those nested in the parameters of its equations."""
+    if isinstance(value, core.Jaxpr):
+        return value.replace(eqns=[_rewrite_equation(equation) for equation in value.eqns])
+    if isinstance(value, core.ClosedJaxpr):
+        return value.replace(jaxpr=_rewrite(value.jaxpr))
+    if type(value) is tuple:  # The branches of a `cond`.
+        return tuple(map(_rewrite, value))
+    return value
+
+
+def _rewrite_equation(equation: Any) -> Any:
+    if equation.primitive is not lax.conv_general_dilated_p:
+        return equation.replace(params={k: _rewrite(v) for k, v in equation.params.items()})
+    replacement = jax.jit(functools.partial(_channels_last, **equation.params))
+    (call,) = jax.make_jaxpr(replacement)(*(var.aval for var in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
+def _channels_last(x: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
+    image_axes, kernel_axes, output_axes = params["dimension_numbers"]
+    x = x.transpose(image_axes[0], *image_axes[2:], image_axes[1])
+    kernel = kernel.transpose(*kernel_axes[2:], kernel_axes[1], kernel_axes[0])
+    last = x.ndim - 1
+    channels_last = (0, last, *range(1, last))
+    if _is_plain_3x3(x, kernel, params):
+        y = conv_kernels.forward(x, kernel, 1)
+    else:
+        layout = lax.ConvDimensionNumbers(
+            channels_last, (last, last - 1, *range(last - 1)), channels_last
+        )
+        y = lax.conv_general_dilated_p.bind(x, kernel, **{**params, "dimension_numbers": layout})
+    return y.transpose([channels_last[output_axes.index(axis)] for axis in range(y.ndim)])
+
+
+def _is_plain_3x3(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> bool:
+    unit = ("window_strides", "lhs_dilation", "rhs_dilation")
+    return (
+        kernel.shape[:-2] == (3, 3)
+        and all(tuple(params[name]) == (1, 1) for name in unit)
+        and tuple(map(tuple, params["padding"])) == ((1, 1), (1, 1))
+        and params["feature_group_count"] == params["batch_group_count"] == 1
+        and params["preferred_element_type"] in (None, x.dtype)
+    )

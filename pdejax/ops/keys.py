@@ -1,0 +1,41 @@
+"""One random key for each example, so that no draw depends on how a batch is cut up."""
+
+import jax
+import jax.numpy as jnp
+
+
+def per_example(key: jax.Array, num_examples: int) -> jax.Array:
+    """Returns `[num_examples]` typed keys: `key` split, or `key` itself if it already is."""
+    dtype = getattr(key, "dtype", None)
+    if dtype == jnp.uint32 and key.ndim > 0:
+        key = jax.random.wrap_key_data(key)
+    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}.")
+    if key.shape == ():
+        return jax.random.split(key, num_examples)
+    if key.shape != (num_examples,):
+        raise ValueError(
+            f"key must be one key, or one for each of the {num_examples} examples; "
+            f"got keys of shape {key.shape}."
+        )
+    return key
+
+
+def fold(keys: jax.Array, data: int | jax.Array) -> jax.Array:
+    """An independent stream for every key of a `[B]` array."""
+    return jax.vmap(jax.random.fold_in, (0, None))(keys, data)
+
+
+def normal_like(keys: jax.Array, x: jax.Array) -> jax.Array:
+    """Standard normal noise shaped like `x`, each row from its own key."""
+    return jax.vmap(lambda key: jax.random.normal(key, x.shape[1:], x.dtype))(keys)
+
+
+def rademacher_like(keys: jax.Array, x: jax.Array) -> jax.Array:
+    """Random signs shaped like `x`, each row from its own key."""
+    return jax.vmap(lambda key: jax.random.rademacher(key, x.shape[1:], x.dtype))(keys)
+
+
+def uniform_like(keys: jax.Array, x: jax.Array) -> jax.Array:
+    """Uniform noise in [0, 1) shaped like `x`, each row from its own key."""
+    return jax.vmap(lambda key: jax.random.uniform(key, x.shape[1:], x.dtype))(keys)

@@ -1,0 +1,23 @@
+"""Progress bars on stderr."""
+
+import sys
+from typing import Any
+
+from tqdm.auto import tqdm
+
+
+def progress_bar(name: str, total: int, unit: str, *, initial: int = 0) -> Any:
+    """A bar with the time left. Short jobs show none, and a log file gets two lines a minute."""
+    terminal = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        desc=name,
+        total=total,
+        initial=initial,
+        unit=unit,
+        delay=1.0,
+        mininterval=0.2 if terminal else 30.0,
+        maxinterval=60.0,
+        miniters=1,
+        smoothing=0.1,
+        dynamic_ncols=terminal,
+    )

@@ -1,0 +1,1 @@
+"""Laplacians and losses, on plain callables and arrays."""

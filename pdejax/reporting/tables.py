@@ -1,0 +1,71 @@
+"""Tables as Markdown, which also reads well in a terminal, and as CSV."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Rows = Sequence[Mapping[str, Any]]
+
+_NORM_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
+
+
+def markdown(rows: Rows) -> str:
+    """One column for each key of the first row."""
+    lines = [list(rows[0]), *([str(row[name]) for name in rows[0]] for row in rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def write_csv(path: Path, rows: Rows) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def mean_and_spread(fractions: Sequence[float]) -> str:
+    """In percent, with the standard deviation if there are several."""
+    percent = 100 * np.asarray(fractions)
+    spread = f" ± {percent.std(ddof=1):.1f}" if len(percent) > 1 else ""
+    return f"{percent.mean():.1f}{spread}"
+
+
+def length(value: float) -> str:
+    """A radius as people write it: 4/255, but 0.2."""
+    levels = value * 255
+    is_round = round(value, 4) == value
+    return (
+        f"{levels:.4g}/255"
+        if not is_round and np.isclose(levels, round(levels, 2))
+        else f"{value:.4g}"
+    )
+
+
+def ball(norm: str, epsilon: float) -> str:
+    return f"{_NORM_NAMES[norm]} {length(epsilon)}"
+
+
+def _title(measurement: Mapping[str, Any]) -> str:
+    settings = measurement["settings"]
+    if measurement["kind"] == "pgd":
+        return f"PGD-{settings['num_steps']}, {ball(settings['norm'], settings['epsilon'])}"
+    return str(measurement["kind"])
+
+
+def measurements(found: Rows) -> str:
+    """The table that `pdejax train` and `pdejax evaluate` print."""
+    return markdown(
+        [
+            {
+                "Accuracy": _title(m),
+                "%": f"{100 * m['accuracy']:.1f}",
+                "95% interval": "{:.1f} to {:.1f}".format(*(100 * end for end in m["interval"])),
+                "Examples": f"{m['num_examples']:,} {m['split']}",
+            }
+            for m in found
+        ]
+    )

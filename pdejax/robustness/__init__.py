@@ -1,0 +1,1 @@
+"""Attacks and certificates, on plain callables and arrays."""

@@ -1,0 +1,1 @@
+"""Configs, the step, the loop, run folders and their evaluation."""

@@ -1,0 +1,80 @@
+"""From a preset and the user's settings to a whole config."""
+
+from pathlib import Path
+from typing import Any
+
+from pdejax.data import Dataset
+from pdejax.data.sources import locate
+from pdejax.methods import METHODS
+from pdejax.ops import checks, options
+from pdejax.training.config import PRESETS, Config, Stage
+
+# Natural training, by flag name. A method's own `defaults` go on top, for its own stage.
+# docs/results.md gives the running time and the accuracy of each.
+_VECTORS = {
+    "model": "mlp",
+    "epochs": 800,
+    "batch_size": 100,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "schedule": "constant",
+    "weight_decay": 0.0,
+    "augment": False,
+}
+_IMAGES: dict[str, dict[str, Any]] = {
+    "quick": {
+        "model": "resnet8",
+        "epochs": 7,
+        "group_size": 8,
+        "learning_rate": 0.2,
+        "schedule": "cosine",
+        "warmup": 0.15,
+        "weight_decay": 5e-4,
+    },
+    "paper": {},  # The defaults of `Stage` and `Config`.
+}
+
+
+def make_config(
+    dataset: Dataset, *, data: str, method: str, preset: str = "quick", **settings: Any
+) -> Config:
+    """The preset for this kind of data and this method, with `settings` (by flag name) on top."""
+    checks.choice("method", method, METHODS)
+    checks.choice("preset", preset, PRESETS)
+    kind = METHODS[method]
+    natural = _IMAGES[preset] if dataset.is_images else _VECTORS
+    values = {"warm_start": kind.needs_base and preset == "quick", **natural}
+    values |= kind.defaults(preset, dataset.is_images) | settings
+    if values.get("base_run") is not None:
+        values["base_run"] = str(Path(values["base_run"]).expanduser().absolute())
+    trains_base = kind.needs_base and values.get("base_run") is None
+    base = natural | {k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"}
+
+    config = Config(
+        data=locate(data),
+        method=kind(**_pick(kind, values)),
+        preset=preset,
+        stage=Stage(**_pick(Stage, values)),
+        base_stage=Stage(**_pick(Stage, base)) if trains_base else None,
+        **_pick(Config, values),
+    )
+    used = set(config.flat()) - (set() if kind.needs_base else {"base_run", "warm_start"})
+    unused = sorted(set(settings) - used)
+    if unused:
+        context = " with --base_run" if kind.needs_base and not trains_base else ""
+        raise ValueError(f"--{unused[0]} has no effect on --method={method}{context}; drop it.")
+    if config.model != "mlp" and not dataset.is_images:
+        raise ValueError(
+            f"--model={config.model} needs images; use --model=mlp for {dataset.name}."
+        )
+    return config
+
+
+def _pick(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """The values that are options of `kind`, as floats where floats are due."""
+    return {
+        field.name: float(value) if field.type is float and type(value) is int else value
+        for field in options.fields(kind)
+        if field.name in values
+        for value in [values[field.name]]
+    }

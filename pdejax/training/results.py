@@ -1,0 +1,77 @@
+"""`results.json`: every measurement of a run, and the headline figures among them."""
+
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import pdejax
+from pdejax.ops import binomial, devices
+from pdejax.training.run_folder import Run, write_json
+
+# What was measured ("kind", "split", "num_examples", "settings"), and what came out.
+Measurement = dict[str, Any]
+
+_IDENTITY = ("kind", "split", "num_examples", "settings")
+
+
+def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> Measurement:
+    """The record of one accuracy, from whether each example was right."""
+    return {
+        "kind": kind,
+        "split": split,
+        "num_examples": len(correct),
+        "settings": settings,
+        "accuracy": float(correct.mean()),
+        "interval": binomial.interval(int(correct.sum()), len(correct)),
+    }
+
+
+def store(run: Run, new: list[Measurement], headlines: dict[str, dict[str, Any]]) -> None:
+    """Adds measurements to `results.json`; each replaces only an earlier one of the same thing.
+
+    Args:
+        headlines: For each name, the fields and settings that its measurement must have. The one
+            with the most examples stands at the top as `NAME`, and its figure as `NAME_accuracy`.
+    """
+    identities = [[m[name] for name in _IDENTITY] for m in new]
+    earlier = run.results().get("measurements", [])
+    kept = [m for m in earlier if [m[name] for name in _IDENTITY] not in identities]
+    measurements = kept + new
+
+    chosen = {}
+    for name, wanted in headlines.items():
+        matches = [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
+        if matches:
+            chosen[name] = max(matches, key=lambda m: m["num_examples"])
+    record = {
+        **{f"{name}_accuracy": m["accuracy"] for name, m in chosen.items()},
+        **chosen,
+        "seed": run.config.seed,
+        "training_seconds": sum(m["seconds"] for m in run.metrics()),
+        "versions": versions(),
+        "hardware": hardware(),
+        "measurements": measurements,
+    }
+    write_json(run.folder / "results.json", record)
+
+
+def versions() -> dict[str, str]:
+    packages = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+    found = {name: importlib.metadata.version(name) for name in packages}
+    return {"pdejax": pdejax.__version__, "python": platform.python_version(), **found}
+
+
+def hardware() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return {
+        "cpu": names[0] if names else platform.processor() or platform.machine(),
+        "cores": devices.num_cores(),
+        "device": jax.local_devices()[0].device_kind,
+        "num_devices": jax.local_device_count(),
+    }

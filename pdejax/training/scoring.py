@@ -1,0 +1,75 @@
+"""Which examples of a split a classifier gets right, clean and under PGD, on all local devices."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from pdejax.data import Split
+from pdejax.data.dataset import as_float
+from pdejax.ops import chunking, devices
+from pdejax.ops.losses import cross_entropy, is_correct
+from pdejax.ops.progress import progress_bar
+from pdejax.robustness.pgd import pgd
+from pdejax.robustness.threat import Threat
+
+# A classifier that is a pytree: a `Classifier`, or a function in a `jax.tree_util.Partial`.
+Scorable = Callable[[jax.Array], jax.Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PgdSettings:
+    threat: Threat
+    step_size: float
+    num_steps: int = dataclasses.field(metadata={"static": True})
+
+
+def clean(fn: Scorable, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each example is classified correctly, and its cross-entropy."""
+    correct, loss = devices.run_in_batches(
+        _clean, fn, split.inputs, split.labels, per_device=_per_device(split, chunks=8)
+    )
+    return correct, loss
+
+
+def under_pgd(fn: Scorable, split: Split, settings: PgdSettings) -> np.ndarray:
+    """Whether each example is correct both as it is and at PGD's last iterate."""
+    robust = clean(fn, split)[0].copy()
+    standing = split[robust]
+    if len(standing):
+        with progress_bar(f"PGD-{settings.num_steps}", len(standing), "example") as bar:
+            robust[robust.copy()] = devices.run_in_batches(
+                _attacked,
+                (fn, settings),
+                standing.inputs,
+                standing.labels,
+                per_device=_per_device(split, chunks=1),
+                on_batch=bar.update,
+            )
+    return robust
+
+
+def _per_device(split: Split, chunks: int) -> int:
+    return min(512, chunks * chunking.choose_size(None, 512, split.inputs[0].size))
+
+
+def _clean(fn: Scorable, inputs: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    logits = fn(as_float(inputs))
+    return is_correct(logits, labels), cross_entropy(logits, labels)
+
+
+def _attacked(
+    shared: tuple[Scorable, PgdSettings], inputs: jax.Array, labels: jax.Array
+) -> jax.Array:
+    fn, settings = shared
+    adversarial = pgd(
+        fn,
+        as_float(inputs),
+        labels,
+        step_size=settings.step_size,
+        num_steps=settings.num_steps,
+        **vars(settings.threat),
+    )
+    return is_correct(fn(adversarial), labels)

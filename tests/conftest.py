@@ -1,0 +1,63 @@
+import os
+
+import jax
+import pytest
+
+from tests import support
+
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the command line's compilation cache out of the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real CIFAR-10 and the reference ResNet-20, which are not part of the repository."""
+    if not support.SHARED.is_dir():
+        reason = f"needs the reference data in {support.SHARED} (see docs/development.md)"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return support.SHARED
+
+
+@pytest.fixture(scope="session")
+def cifar10(shared):
+    import pdejax
+
+    return pdejax.load_dataset(shared / "data" / "cifar-10-batches-bin")
+
+
+@pytest.fixture(scope="session")
+def reference_resnet(shared):
+    return support.reference_resnet(shared / "reference" / "resnet20.npz")
+
+
+@pytest.fixture(scope="session")
+def tiny_cifar(tmp_path_factory):
+    return support.write_cifar10(tmp_path_factory.mktemp("cifar"))
+
+
+@pytest.fixture(scope="session")
+def moons_run(tmp_path_factory):
+    """A short finished heat run. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("moons") / "run"
+    support.train_moons(folder)
+    return folder

@@ -1,0 +1,42 @@
+import csv
+
+from experiments import cifar, half_moon
+from pdejax.cli import program
+
+
+def run(module, *arguments):
+    return program.run(module.work, module.__doc__, module.FLAGS, ["--traceback", *arguments])
+
+
+def rows(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_half_moon(tmp_path, capsys):
+    small = [
+        "--num_seeds=1",
+        "--weights=0.1",
+        "--diffusions=0.01,0.1",
+        "--epochs=20",
+        "--base_epochs=20",
+    ]
+    assert run(half_moon, f"--workdir={tmp_path}", *small) == 0
+    found = {row["model"]: row for row in rows(tmp_path / "results.csv")}
+    assert list(found)[:4] == ["natural", "natural, stopped early", "heat", "Bayes classifier"]
+    assert len(found) == 6
+    assert all(0.5 < float(row["pgd"]) < float(row["clean"]) for row in found.values())
+    figures = {path.stem for path in tmp_path.glob("*.png")}
+    assert figures == {"comparison", "figure1", "figure2", "figure3"}
+    assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
+
+
+def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_path):
+    small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
+    where = [f"--data={tiny_cifar}", f"--workdir={tmp_path}", "--rows=2,3", "--num_examples=2"]
+    assert run(cifar, *where, *small) == 0
+    table = rows(tmp_path / "cifar10" / "table1.csv")
+    assert [row["Source"] for row in table] == ["measured, paper preset", "published"] * 2
+    assert [row["Clean"] for row in table[1::2]] == ["84.78", "82.49"]
+    runs = {path.parent.name for path in tmp_path.glob("*/*/config.json")}
+    assert runs == {"natural_resnet20", "row2", "row3"}

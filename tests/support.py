@@ -1,0 +1,72 @@
+"""Models, data and runs that several tests share."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import pdejax
+from pdejax.models import Network, Weights
+from pdejax.training.classifier import Classifier
+from pdejax.training.presets import make_config
+from pdejax.training.train import train
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = Path(os.environ.get("PDEJAX_SHARED", ROOT.parent / "shared"))
+
+SHORT_HEAT = {"method": "heat", "epochs": 20, "base_epochs": 20}
+
+
+def train_moons(folder, **settings):
+    if settings.get("method", "heat") == "heat" and "base_run" not in settings:
+        settings = SHORT_HEAT | settings
+    dataset = pdejax.load_dataset("moons", seed=settings.get("data_seed", 0))
+    return train(make_config(dataset, data="moons", **settings), dataset, folder)
+
+
+def write_cifar10(folder, per_file=20):
+    """A tiny set in the official layout, in which brightness gives the class away."""
+    rng = np.random.default_rng(0)
+    for name in [*(f"data_batch_{i}.bin" for i in range(1, 6)), "test_batch.bin"]:
+        labels = np.arange(per_file)[:, None] % 10
+        pixels = 23 * labels + rng.integers(0, 40, (per_file, 3072))
+        np.hstack([labels, pixels]).astype(np.uint8).tofile(folder / name)
+    return folder
+
+
+def reference_resnet(path):
+    """Our ResNet-20 with the weights of a PyTorch one."""
+    torch = np.load(path)
+    layers = {"stem": ("conv1", "bn1")}
+    for stage, block in np.ndindex(3, 3):
+        for ours, theirs in (("a", 1), ("b", 2)):
+            prefix = f"layer{stage + 1}.{block}"
+            names = (f"{prefix}.conv{theirs}", f"{prefix}.bn{theirs}")
+            layers[f"stage{stage}_block{block}_{ours}"] = names
+    params = {"head": {"kernel": torch["linear.weight"].T, "bias": torch["linear.bias"]}}
+    stats = {}
+    for name, (conv, norm) in layers.items():
+        params[name] = {
+            "kernel": torch[f"{conv}.weight"].transpose(2, 3, 1, 0),
+            "scale": torch[f"{norm}.weight"],
+            "bias": torch[f"{norm}.bias"],
+        }
+        stats[name] = {"mean": torch[f"{norm}.running_mean"], "var": torch[f"{norm}.running_var"]}
+    network = Network(
+        "resnet20", (32, 32, 3), 10, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+    )
+    return Classifier(jax.device_put(Weights(params, stats)), network, (0.0, 1.0))
+
+
+def slope(xs, ys):
+    """The exponent p of y = c xᵖ, fitted."""
+    return np.polyfit(np.log(xs), np.log(ys), 1)[0]
+
+
+def normal(seed, *shape):
+    return jax.numpy.asarray(np.random.default_rng(seed).standard_normal(shape))
+
+
+def uniform(seed, *shape, low=0.0, high=1.0):
+    return jax.numpy.asarray(np.random.default_rng(seed).uniform(low, high, shape))
