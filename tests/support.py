@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import pdejax
 from pdejax.models import Network, Weights
@@ -70,3 +71,8 @@ def normal(seed, *shape):
 
 def uniform(seed, *shape, low=0.0, high=1.0):
     return jax.numpy.asarray(np.random.default_rng(seed).uniform(low, high, shape))
+
+
+def approx(expected, **tolerances):
+    """`pytest.approx` of a scalar that may be a JAX array."""
+    return pytest.approx(float(expected), **tolerances)

@@ -39,7 +39,7 @@ class Heat(Method):
         if preset == "paper":
             return {}
         return {
-            "weight": 0.005,
+            "weight": 0.006,
             "epochs": 1.5,
             "batch_size": 32,
             "group_size": 1,
@@ -47,6 +47,7 @@ class Heat(Method):
             "optimizer": "adam",
             "learning_rate": 2e-3,
             "warmup": 0.05,
+            "clip_norm": 1.0,  # The first residuals are 100 times the last, and would wreck the start.
             "weight_decay": 0.0,
         }
 

@@ -33,6 +33,9 @@ class Stage:
     warmup: float = option(0.0, "The share of steps with a rising rate.", check=options.fraction)
     momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", check=options.fraction)
     weight_decay: float = option(1e-4, "On all parameters.", check=checks.non_negative)
+    clip_norm: float | None = option(
+        None, "Shorten longer gradients to this length.", check=checks.positive
+    )
     augment: bool = option(True, "Crop and flip images at random.")
     freeze_statistics: bool = option(False, "Keep the batch statistics that the stage starts with.")
 

@@ -8,11 +8,12 @@ from pdejax.training.config import Stage
 
 def direction(stage: Stage) -> optax.GradientTransformation:
     """The update at a learning rate of 1. The step scales it, so no schedule is compiled in."""
+    limit = stage.clip_norm
+    clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
     if stage.optimizer == "adam":
-        return optax.adamw(1.0, b1=stage.momentum, weight_decay=stage.weight_decay)
-    return optax.chain(
-        optax.add_decayed_weights(stage.weight_decay), optax.sgd(1.0, stage.momentum)
-    )
+        return optax.chain(clip, optax.adamw(1.0, stage.momentum, weight_decay=stage.weight_decay))
+    decay = optax.add_decayed_weights(stage.weight_decay)
+    return optax.chain(clip, decay, optax.sgd(1.0, stage.momentum))
 
 
 def learning_rates(stage: Stage, num_steps: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import pdejax
 from pdejax.models import Network
 from pdejax.pde import probes
 from pdejax.pde.stencil import Stencil
-from tests.support import normal, uniform
+from tests.support import approx, normal, uniform
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -60,7 +60,7 @@ def test_every_point_goes_through_the_function_of_the_shared_statistics(shortcut
 
     assert abs(expected.residual) > 1e-3
     for part in ("initial", "terminal", "residual"):
-        assert getattr(aux, part) == pytest.approx(getattr(expected, part), rel=1e-6)
+        assert getattr(aux, part) == approx(getattr(expected, part), rel=1e-6)
 
 
 @pytest.mark.parametrize("shortcut", [False, True])
@@ -74,9 +74,7 @@ def test_gradient_flows_through_the_statistics(shortcut, key):
     def loss(shift):
         return loss_fn(jax.tree.map(lambda w: w + shift, params), *data(), key=key, state=state)[0]
 
-    assert jax.jit(jax.grad(loss))(0.0) == pytest.approx(
-        (loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-4
-    )
+    assert jax.jit(jax.grad(loss))(0.0) == approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-4)
 
 
 def test_a_running_average_is_updated_once(key):
@@ -97,7 +95,7 @@ def test_time_derivative_equals_moving_one_examples_time(kind, key):
         network = Network("resnet8", (8, 8, 1), 2, "silu", final_time=1.0)
         train, (params, state), x = network.apply_train, network.init(key), uniform(0, 100, 8, 8, 1)
     times = jnp.stack([jnp.zeros(100), jnp.ones(100)])
-    stencil = Stencil(x, times, probes.sampler("gaussian", key, x), 0.1, 1, 1, "logits", None)
+    stencil = Stencil(x, times, probes.sampler("gaussian", key, x), 1e-3, 1, 1, "logits", None)
     model = jax.jit(lambda x, t: train(params, state, x, t))
     if kind == "linen":
         rate = stencil.evaluate_jointly(model)[0].rate

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import pdejax
 from pdejax.ops import devices
-from tests.support import normal, slope
+from tests.support import approx, normal, slope
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -49,13 +49,13 @@ def test_an_exact_solution_has_no_residual(key):
 def test_the_wrong_diffusion_leaves_its_closed_form_residual(final_time, key):
     wave = (0.4 * 4 * jnp.sin(2 * batch(16, 1)[0])) ** 2
     expected = (0.5 - 0.3) ** 2 * wave.mean() * (1 + np.exp(-2 * 0.3 * 4 * final_time))
-    assert sine_residual(key, 0.5, final_time=final_time) == pytest.approx(expected, rel=1e-5)
+    assert sine_residual(key, 0.5, final_time=final_time) == approx(expected, rel=1e-5)
 
 
 def test_a_difference_in_time_is_of_first_order(key):
     steps = [0.003, 0.01, 0.03]
     residuals = [sine_residual(key, 0.3, time_step=step) for step in steps]
-    assert slope(steps, np.sqrt(residuals)) == pytest.approx(1, abs=0.02)
+    assert slope(steps, np.sqrt(residuals)) == approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize("num_probes", [1, 4])
@@ -72,8 +72,8 @@ def test_squaring_adds_the_variance_and_the_product_does_not(num_probes, key):
         return jax.jit(loss_fn)(excess, *batch(100_000, 2), key=key)[1].residual / 2
 
     bias = diffusion**2 * 2 * (hessian**2).sum() / num_probes
-    assert residual(0.5, unbiased=False) == pytest.approx(0.25 + bias, abs=0.05 * bias)
-    assert residual(0.5, unbiased=True) == pytest.approx(0.25, abs=0.05 * bias)
+    assert residual(0.5, unbiased=False) == approx(0.25 + bias, abs=0.05 * bias)
+    assert residual(0.5, unbiased=True) == approx(0.25, abs=0.05 * bias)
 
 
 def test_the_loss_is_its_three_terms(key):
@@ -82,9 +82,9 @@ def test_the_loss_is_its_three_terms(key):
     loss, aux = loss_fn(params, x, labels, probs, key=key)
     first, last = (mlp(params, x, jnp.full(6, t)) for t in (0.0, 2.0))
     terminal = optax.softmax_cross_entropy_with_integer_labels(last, labels).mean()
-    assert aux.initial == pytest.approx(optax.softmax_cross_entropy(first, probs).mean())
-    assert aux.terminal == pytest.approx(terminal)
-    assert loss == pytest.approx(aux.initial + aux.terminal + 0.7 * aux.residual)
+    assert aux.initial == approx(optax.softmax_cross_entropy(first, probs).mean())
+    assert aux.terminal == approx(terminal)
+    assert loss == approx(aux.initial + aux.terminal + 0.7 * aux.residual)
     np.testing.assert_allclose(aux.logits, last)
     assert not jax.grad(lambda p: loss_fn(params, x, labels, p, key=key)[0])(probs).any()
 
@@ -99,7 +99,7 @@ def test_gradient_equals_a_finite_difference(options, key):
     def loss(scale):
         return loss_fn([scale * w for w in mlp_params()], *batch(4, 3), key=key)[0]
 
-    assert jax.grad(loss)(1.0) == pytest.approx((loss(1 + 1e-6) - loss(1 - 1e-6)) / 2e-6, rel=1e-5)
+    assert jax.grad(loss)(1.0) == approx((loss(1 + 1e-6) - loss(1 - 1e-6)) / 2e-6, rel=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_probes": 3, "chunk_size": 1}])
@@ -131,7 +131,7 @@ def test_a_sweep_compiles_once(key):
     chex.clear_trace_counter()
     compiled = jax.jit(chex.assert_max_traces(loss, n=1))
     for values in [(0.1, 0.1, 0.1), (1.0, 0.5, 0.2)]:
-        assert compiled(*values) == pytest.approx(loss(*values))
+        assert compiled(*values) == approx(loss(*values))
 
 
 def test_a_random_model_has_one_noise_for_each_example(key):

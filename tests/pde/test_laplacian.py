@@ -7,7 +7,7 @@ import pytest
 
 import pdejax
 from pdejax.models import Network
-from tests.support import normal, slope, uniform
+from tests.support import approx, normal, slope, uniform
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -74,7 +74,7 @@ def test_bias_is_of_second_order_in_the_step(key):
         pdejax.stochastic_laplacian, jnp.sin, x, key=key, probe="rademacher"
     )
     errors = [abs(estimate(step=h) + jnp.sin(x)).mean() for h in steps]
-    assert slope(steps, errors) == pytest.approx(2, abs=0.01)
+    assert slope(steps, errors) == approx(2, abs=0.01)
 
 
 def test_gaussian_stencil_has_its_closed_form_mean_at_a_long_step(key):
@@ -91,7 +91,7 @@ def test_gaussian_stencil_has_its_closed_form_mean_at_a_long_step(key):
 def test_error_falls_as_the_root_of_the_probes(laplacian, key):
     x, counts = normal(0, 500, 3), [4, 32, 256]
     errors = [laplacian(sines, x, key=key, num_probes=m) - laplacian_of_sines(x) for m in counts]
-    assert slope(counts, [np.sqrt((e**2).mean()) for e in errors]) == pytest.approx(-0.5, abs=0.05)
+    assert slope(counts, [np.sqrt((e**2).mean()) for e in errors]) == approx(-0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("laplacian", RANDOM)
@@ -112,9 +112,7 @@ def test_gradient_through_chunks(laplacian, key):
     def total(scale):
         return laplacian(lambda x: sines(scale * x), x, **options).sum()
 
-    assert jax.grad(total)(1.0) == pytest.approx(
-        (total(1 + 1e-5) - total(1 - 1e-5)) / 2e-5, rel=1e-5
-    )
+    assert jax.grad(total)(1.0) == approx((total(1 + 1e-5) - total(1 - 1e-5)) / 2e-5, rel=1e-5)
 
 
 def test_only_the_stencil_sees_a_kink(key):

@@ -40,7 +40,7 @@ def test_four_devices_give_one_devices_update(method, group_size):
     results += [jax.tree.map(lambda a, i=i: a[i], mapped) for i in (0, 3)]
     for found in results:
         chex.assert_trees_all_close(jax.device_get(found), expected, rtol=1e-3, atol=5e-5)
-    assert abs(expected[0].optimizer[1][0].trace["stem"]["kernel"]).max() > 1e-2
+    assert abs(expected[0].optimizer[-1][0].trace["stem"]["kernel"]).max() > 1e-2
 
 
 def test_a_step_is_sgd_on_the_mean_over_groups():
