@@ -17,14 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from pdejax.cli import flags, program, training_flags
-from pdejax.data import Dataset
 from pdejax.ops import checks
 from pdejax.ops.options import option
 from pdejax.reporting import tables
-from pdejax.training import evaluation
-from pdejax.training.classifier import restore
+from pdejax.training.evaluation import Attack, Evaluation
 from pdejax.training.presets import make_config
-from pdejax.training.run_folder import Run
 from pdejax.training.train import train_on_shared_base
 
 ROWS = [
@@ -59,22 +56,26 @@ PUBLISHED = {
 class Options:
     workdir: str = option("runs/cifar", "For the runs and the table.")
     rows: tuple[str, ...] = option(("all",), "Numbers from 1 to 6, or 'all'.")
-    num_examples: int = option(10_000, "Attack the first so many images.", check=checks.count)
+    num_examples: int = option(10_000, "PGD attacks the first so many images.", check=checks.count)
+    num_audited: int = option(1000, "The audit takes the first so many.", check=checks.count)
 
 
-def measure(run: Run, dataset: Dataset, num_examples: int) -> dict[str, float]:
-    fn, found = restore(run), {}
+def measure(evaluation: Evaluation, chosen: Options, level: str) -> dict[str, float]:
+    found = {"Clean": evaluation.clean()["accuracy"]}
     for norm, epsilon in BALLS:
-        attack = evaluation.Attack(epsilon=epsilon, norm=norm, num_examples=num_examples)
-        _, clean, robust = evaluation.evaluate(run, fn, dataset, attack)
-        found["Clean"] = clean["accuracy"]
-        found[f"PGD, {tables.ball(norm, epsilon)}"] = robust["accuracy"]
+        ball = tables.ball(norm, epsilon)
+        if level != "none":
+            few = Attack(epsilon=epsilon, norm=norm, num_examples=chosen.num_audited)
+            found[f"Audited ({level}), {ball}"] = evaluation.audit(few, level).robust.mean()
+        attack = Attack(epsilon=epsilon, norm=norm, num_examples=chosen.num_examples)
+        found[f"PGD, {ball}"] = evaluation.pgd(attack)["accuracy"]
     return found
 
 
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "data")
     chosen: Options = flags.take(Options, given)
+    level = given.pop("audit", "standard")
     names = [str(number + 1) for number in range(len(ROWS))]
     for name in chosen.rows:
         checks.choice("rows", name, [*names, "all"])
@@ -89,14 +90,14 @@ def work(given: dict[str, Any]) -> None:
         config = make_config(dataset, method="heat", **{"preset": "paper", **given, **row})
         base_dir = folder / f"natural_{config.model}"
         run = train_on_shared_base(config, dataset, folder / f"row{name}", base_dir)
-        found = measure(run, dataset, chosen.num_examples)
+        found = measure(Evaluation(run, dataset), chosen, level)
         head = {"Row": name, "Model": config.model, "λ": row["weight"], "D": row["diffusion"]}
-        ours = {title: round(100 * value, 2) for title, value in found.items()}
+        ours = {title: round(100 * float(value), 2) for title, value in found.items()}
         table.append(head | {"Source": f"measured, {config.preset} preset"} | ours)
-        table.append(head | {"Source": "published"} | dict(zip(found, published, strict=True)))
+        theirs = dict(zip([t for t in found if "Audited" not in t], published, strict=True))
+        table.append(head | {"Source": "published"} | dict.fromkeys(found, "") | theirs)
 
-    tables.write_csv(folder / "table1.csv", table)
-    (folder / "table1.md").write_text(tables.markdown(table) + "\n", encoding="utf-8")
+    tables.save(folder / "table1", tables.markdown(table), table)
     print(tables.markdown(table))
 
 
@@ -105,6 +106,7 @@ FLAGS = {
         training_flags.DATA,
         *flags.flags_of(Options),
         training_flags.preset("paper"),
+        training_flags.audit("standard"),
     ],
     **training_flags.groups(["heat"], without=(*ROWS[0], "base_run")),
 }

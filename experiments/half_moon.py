@@ -22,13 +22,14 @@ from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.ops.progress import progress_bar
 from pdejax.reporting import boundaries, figures, sweeps, tables
+from pdejax.robustness.suite import LEVELS
 from pdejax.training import evaluation, scoring
 from pdejax.training.classifier import restore
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config
 from pdejax.training.train import natural_twin, train, train_on_shared_base
 
-MEASURES = {"clean": "Clean", "pgd": "PGD-20", "gap": "Train–test gap"}
+MEASURES = {"clean": "Clean", "audited": "Audited", "pgd": "PGD-20", "gap": "Train–test gap"}
 FIGURE_1 = ((0.01, 0.01), (0.1, 0.01), (0.1, 0.1))  # The paper's (λ, D).
 
 
@@ -37,6 +38,7 @@ class Options:
     workdir: str = option("runs/half_moon", "For the runs, the tables and the figures.")
     num_seeds: int = option(5, "Seeds for each model.", check=checks.count)
     first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
+    audit: str = option("standard", "The audit's level.", choices=tuple(LEVELS))
     sweep: bool = option(True, "Run the λ × D sweep after the comparison.")
     weights: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of λ.")
     diffusions: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of D.")
@@ -78,10 +80,15 @@ def models(
         yield {"model": heat_name(**fields), **fields}, fn
 
 
-def measure(fn: scoring.Scorable, dataset: Dataset) -> dict[str, float]:
+def measure(fn: scoring.Scorable, dataset: Dataset, level: str) -> dict[str, float]:
     fitted, clean = (scoring.clean(fn, split)[0].mean() for split in (dataset.train, dataset.test))
-    robust = scoring.under_pgd(fn, dataset.test, evaluation.Attack().pgd(dataset)).mean()
-    return {"clean": float(clean), "pgd": float(robust), "gap": float(fitted - clean)}
+    attack = evaluation.Attack().pgd(dataset)
+    return {
+        "clean": float(clean),
+        "audited": float(scoring.audited(fn, dataset.test, attack.threat, level, 0).robust.mean()),
+        "pgd": float(scoring.under_pgd(fn, dataset.test, attack).mean()),
+        "gap": float(fitted - clean),
+    }
 
 
 def summary(records: list[dict[str, Any]]) -> str:
@@ -129,13 +136,12 @@ def work(given: dict[str, Any]) -> None:
             dataset = load_dataset("moons", seed=seed)
             settings = given | {"seed": seed, "data_seed": seed}
             for fields, fn in models(dataset, folder / f"seed{seed}", grid, settings):
-                records.append({**fields, "seed": seed, **measure(fn, dataset)})
+                records.append({**fields, "seed": seed, **measure(fn, dataset, chosen.audit)})
                 shown.setdefault(fields["model"], fn)
                 bar.update()
 
     table = summary(records)
-    tables.write_csv(folder / "results.csv", records)
-    (folder / "results.md").write_text(table + "\n", encoding="utf-8")
+    tables.save(folder / "results", table, records)
     draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), records, grid)
     print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")
     print(f"{table}\n\nTables and figures are in {folder}.")

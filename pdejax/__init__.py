@@ -14,7 +14,10 @@ from pdejax.pde.laplacian import (
     hutchinson_laplacian,
     stochastic_laplacian,
 )
+from pdejax.robustness.audit import audit
+from pdejax.robustness.certify import certify
 from pdejax.robustness.pgd import fgsm, pgd
+from pdejax.robustness.theory import theorem2_radius, theorem3_bound
 
 if TYPE_CHECKING:
     from pdejax.training.classifier import load_model
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "audit",
+    "certify",
     "exact_laplacian",
     "fgsm",
     "heat_loss",
@@ -31,6 +36,8 @@ __all__ = [
     "load_model",
     "pgd",
     "stochastic_laplacian",
+    "theorem2_radius",
+    "theorem3_bound",
 ]
 
 # These need Flax or Orbax, which take seconds to import, so they load on first use.

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from pdejax.ops import options
+from pdejax.ops import checks, options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +70,8 @@ def parse(argv: Sequence[str], groups: Mapping[str, Sequence[Flag]]) -> dict[str
         except (ValueError, ZeroDivisionError) as error:
             wanted = _placeholder(known[name])
             raise ValueError(f"--{name} takes {wanted}, got {registry[name].value!r}.") from error
+        if known[name].choices and isinstance(given[name], str):
+            checks.choice(f"--{name}", given[name], known[name].choices or ())
     return given
 
 

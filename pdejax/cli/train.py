@@ -20,6 +20,7 @@ FLAGS = {
         Flag("method", str, "The loss.", tuple(METHODS)),
         Flag("workdir", str, "The run folder."),
         training_flags.preset("quick"),
+        training_flags.audit("quick"),
     ],
     **training_flags.groups(),
 }
@@ -28,17 +29,23 @@ FLAGS = {
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "data", "method", "workdir")
     workdir, data_seed = given.pop("workdir"), given.get("data_seed", 0)
+    level = given.pop("audit", "quick")
     options.seed("data_seed", data_seed)
     dataset = program.open_data(given["data"], data_seed)
     config = make_config(dataset, **given)
 
     # Orbax and matplotlib take seconds to import; help and mistakes should not wait for them.
     from pdejax.reporting import boundaries, figures
-    from pdejax.training import classifier, evaluation, train
+    from pdejax.training.evaluation import Attack, Evaluation
+    from pdejax.training.train import train
 
-    run = train.train(config, dataset, workdir)
-    fn = classifier.restore(run)
-    print(tables.measurements(evaluation.evaluate(run, fn, dataset, evaluation.Attack())))
-    if run.data.input_shape == (2,) and len(dataset.class_names) == 2:
-        figure = boundaries.decision_boundaries({given["method"]: fn}, dataset.train)
+    run = train(config, dataset, workdir)
+    evaluation = Evaluation(run, dataset)
+    evaluation.clean()
+    evaluation.pgd(Attack())
+    if level != "none":
+        evaluation.audit(Attack(), level)
+    print(tables.measurements(evaluation.found))
+    if boundaries.can_draw(dataset):
+        figure = boundaries.decision_boundaries({given["method"]: evaluation.fn}, dataset.train)
         figures.save(figure, run.folder / "boundary.png")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from pdejax.cli.flags import Flag, flags_of
 from pdejax.methods import METHODS
+from pdejax.robustness.suite import LEVELS
 from pdejax.training.config import PRESETS, Config, Stage
 
 DATA = Flag("data", str, "'moons', or a folder with the binary files of CIFAR-10 or CIFAR-100.")
@@ -12,6 +13,11 @@ DATA = Flag("data", str, "'moons', or a folder with the binary files of CIFAR-10
 
 def preset(default: str) -> Flag:
     return Flag("preset", str, "Sets every flag below that you leave out.", PRESETS, default)
+
+
+def audit(default: str) -> Flag:
+    about = "The audit's level: 'standard' has AutoAttack's budgets, and 'quick' a twentieth."
+    return Flag("audit", str, about, (*LEVELS, "none"), default)
 
 
 def groups(

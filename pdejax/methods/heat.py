@@ -47,7 +47,7 @@ class Heat(Method):
             "optimizer": "adam",
             "learning_rate": 2e-3,
             "warmup": 0.05,
-            "clip_norm": 1.0,  # The first residuals are 100 times the last, and would wreck the start.
+            "clip_norm": 1.0,  # The first, huge residuals would undo the warm start.
             "weight_decay": 0.0,
         }
 

@@ -17,6 +17,10 @@ def concrete(value: Any) -> np.ndarray | None:
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
+def all_concrete(tree: Any) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def _number(name: str, value: Scalar) -> float | None:
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be one number, got an array of shape {np.shape(value)}.")
@@ -129,3 +133,18 @@ def labels(y: AnyArray, num_rows: int, num_classes: int) -> jax.Array:
             f"{num_classes} classes; number them from 0 to {num_classes - 1}."
         )
     return jnp.asarray(y).astype(jnp.int32)
+
+
+def probabilities(name: str, value: AnyArray) -> jax.Array:
+    """Returns `[B, C]` rows that sum to 1."""
+    if np.ndim(value) != 2 or np.shape(value)[1] < 2:
+        raise ValueError(f"{name} must have shape [B, C], with C ≥ 2, got {np.shape(value)}.")
+    known = concrete(value)
+    if known is not None:
+        known = known.astype(float)
+        if not ((known >= 0).all() and np.allclose(known.sum(-1), 1, atol=1e-2)):
+            raise ValueError(
+                f"Each row of {name} must be probabilities that sum to 1. "
+                "If they are logits, pass jax.nn.softmax(logits)."
+            )
+    return jnp.asarray(value)

@@ -10,42 +10,19 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend import core
 
 from pdejax.ops import conv_kernels
+from pdejax.ops.rewriting import rewrite
 from pdejax.ops.types import PyTree
 
 
 def fast_in_loops(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`fn` with each convolution written channels-last. Off the CPU it is `fn` itself."""
-    if jax.default_backend() != "cpu":
-        return fn
-
-    def rewritten(*args: PyTree) -> PyTree:
-        traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-        results = core.jaxpr_as_fun(_rewrite(traced))(*jax.tree.leaves(args))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-    return rewritten
+    return rewrite(fn, _rule) if jax.default_backend() == "cpu" else fn
 
 
-def _rewrite(value: Any) -> Any:
-    """Rewrites a jaxpr, and those nested in the parameters of its equations."""
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_rewrite_equation(equation) for equation in value.eqns])
-    if isinstance(value, core.ClosedJaxpr):
-        return value.replace(jaxpr=_rewrite(value.jaxpr))
-    if type(value) is tuple:  # The branches of a `cond`.
-        return tuple(map(_rewrite, value))
-    return value
-
-
-def _rewrite_equation(equation: Any) -> Any:
-    if equation.primitive is not lax.conv_general_dilated_p:
-        return equation.replace(params={k: _rewrite(v) for k, v in equation.params.items()})
-    replacement = jax.jit(functools.partial(_channels_last, **equation.params))
-    (call,) = jax.make_jaxpr(replacement)(*(var.aval for var in equation.invars)).eqns
-    return equation.replace(primitive=call.primitive, params=call.params)
+def _rule(name: str, params: dict[str, Any]) -> Callable[..., jax.Array] | None:
+    return functools.partial(_channels_last, **params) if name == "conv_general_dilated" else None
 
 
 def _channels_last(x: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:

@@ -1,6 +1,5 @@
 """Losses and scores of one example at a time."""
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -11,7 +10,6 @@ def in_range(labels: jax.Array, num_classes: int) -> jax.Array:
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """`[B]` losses. A label out of range gives NaN, in the gradient too, and never wraps."""
-    chex.assert_shape(labels, logits.shape[:-1])
     chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
     loss = -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
     return loss * jnp.where(in_range(labels, logits.shape[-1]), 1, jnp.nan).astype(loss.dtype)
@@ -19,5 +17,4 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 def is_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """`[B]` booleans. A row with a NaN is never correct, although `argmax` would pick it."""
-    chex.assert_shape(labels, logits.shape[:-1])
     return (logits.argmax(-1) == labels) & ~jnp.isnan(logits).any(-1)

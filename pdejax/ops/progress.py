@@ -3,18 +3,22 @@
 import sys
 from typing import Any
 
-from tqdm.auto import tqdm
 
-
-def progress_bar(name: str, total: int, unit: str, *, initial: int = 0) -> Any:
+def progress_bar(
+    name: str, total: int, unit: str, *, initial: int = 0, show: bool = True, leave: bool = True
+) -> Any:
     """A bar with the time left. Short jobs show none, and a log file gets two lines a minute."""
+    from tqdm.auto import tqdm  # It may import IPython, which is slow.
+
     terminal = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
         desc=name,
         total=total,
         initial=initial,
         unit=unit,
-        delay=1.0,
+        disable=not show,
+        leave=leave,
+        delay=1.0 if terminal else 30.0,
         mininterval=0.2 if terminal else 30.0,
         maxinterval=60.0,
         miniters=1,

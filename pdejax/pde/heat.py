@@ -177,12 +177,4 @@ def _check_probabilities(base_probs: AnyArray, shape: tuple[int, ...]) -> jax.Ar
         raise ValueError(
             f"base_probs must have the shape of the logits, {shape}, got {np.shape(base_probs)}."
         )
-    known = checks.concrete(base_probs)
-    if known is not None:
-        known = known.astype(float)
-        if not (known.min() >= 0 and np.allclose(known.sum(-1), 1, atol=1e-2)):
-            raise ValueError(
-                "Each row of base_probs must be probabilities that sum to 1. "
-                "If they are logits, pass jax.nn.softmax(logits)."
-            )
-    return jnp.asarray(base_probs)
+    return checks.probabilities("base_probs", base_probs)

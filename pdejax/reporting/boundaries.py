@@ -6,12 +6,16 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdejax.data import Split
+from pdejax.data import Dataset, Split
 from pdejax.ops.types import BatchedFn
 from pdejax.reporting.figures import panels
 
 _RESOLUTION = 200
 _CLASS_COLOURS = np.array(["#2166ac", "#b2182b"])
+
+
+def can_draw(dataset: Dataset) -> bool:
+    return dataset.train.inputs.shape[1:] == (2,) and len(dataset.class_names) == 2
 
 
 def decision_boundaries(models: Mapping[str, BatchedFn], points: Split, columns: int = 4) -> Figure:

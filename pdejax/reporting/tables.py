@@ -9,7 +9,8 @@ import numpy as np
 
 Rows = Sequence[Mapping[str, Any]]
 
-_NORM_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
+NORM_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
+_ORDER = ("clean", "audit", "pgd", "curve", "certified")  # The audit is the headline.
 
 
 def markdown(rows: Rows) -> str:
@@ -20,8 +21,10 @@ def markdown(rows: Rows) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def write_csv(path: Path, rows: Rows) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+def save(stem: Path, table: str, rows: Rows) -> None:
+    """Writes the table for people to `stem.md`, and the rows behind it to `stem.csv`."""
+    stem.with_suffix(".md").write_text(table + "\n", encoding="utf-8")
+    with stem.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
@@ -46,13 +49,20 @@ def length(value: float) -> str:
 
 
 def ball(norm: str, epsilon: float) -> str:
-    return f"{_NORM_NAMES[norm]} {length(epsilon)}"
+    return f"{NORM_NAMES[norm]} {length(epsilon)}"
 
 
 def _title(measurement: Mapping[str, Any]) -> str:
     settings = measurement["settings"]
     if measurement["kind"] == "pgd":
         return f"PGD-{settings['num_steps']}, {ball(settings['norm'], settings['epsilon'])}"
+    if measurement["kind"] == "audit":
+        return f"audited ({settings['level']}), {ball(settings['norm'], settings['epsilon'])}"
+    if measurement["kind"] == "curve":
+        attack = "PGD" if settings["attack"] == "pgd" else f"audited ({settings['level']})"
+        return f"curve: {attack}, {ball(settings['norm'], settings['epsilon'])}"
+    if measurement["kind"] == "certified":
+        return f"certified, {ball('l2', settings['radius'])}, noise {settings['noise_std']:g}"
     return str(measurement["kind"])
 
 
@@ -66,6 +76,6 @@ def measurements(found: Rows) -> str:
                 "95% interval": "{:.1f} to {:.1f}".format(*(100 * end for end in m["interval"])),
                 "Examples": f"{m['num_examples']:,} {m['split']}",
             }
-            for m in found
+            for m in sorted(found, key=lambda m: _ORDER.index(m["kind"]))
         ]
     )

@@ -7,10 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from pdejax.ops import checks
 from pdejax.ops.foreign_convs import fast_in_loops
+from pdejax.ops.rewriting import rewrite
 
 # Maps `[B, C]` logits to `[B]` values that an attack tries to raise.
 Objective = Callable[[jax.Array], jax.Array]
@@ -22,10 +24,29 @@ class Victim:
     """`fn(x)`, or `fn(x, key=key)` if `noise_samples` gives a number of draws to average.
 
     A random model predicts by its mean probability, so that is what attacks go after.
+
+    Attributes:
+        returns_probabilities: Take the logarithm of the outputs, which gives logits.
+        straight_through: Differentiate rounding and `stop_gradient` as the identity, leaving
+            their values alone (Athalye et al., 2018).
     """
 
     fn: Callable[..., jax.Array]
     noise_samples: int | None = dataclasses.field(default=None, metadata={"static": True})
+    returns_probabilities: bool = dataclasses.field(default=False, metadata={"static": True})
+    straight_through: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @classmethod
+    def of(cls, fn: Callable[..., jax.Array], noise_samples: int | None) -> "Victim":
+        """A victim that `jit` can take as an argument, whatever `fn` is.
+
+        A callable pytree of arrays shares compiled code with others of its shape. Anything else
+        is compiled anew, since it may close over weights that have changed.
+        """
+        if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(fn)):
+            opaque = fn
+            fn = jax.tree_util.Partial(lambda x, **key: opaque(x, **key))
+        return cls(fn, noise_samples)
 
     def num_classes(self, x: jax.Array) -> int:
         """Checks the classifier's output on a batch like `x`, without running it."""
@@ -63,10 +84,24 @@ class Victim:
 
     def _logits(self, x: jax.Array, key: Any) -> jax.Array:
         def draw(key: Any) -> jax.Array:
-            logits = self._call(x, key)
-            return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+            call = rewrite(self._call, _pass_through) if self.straight_through else self._call
+            output = call(x, key)
+            output = output.astype(jnp.promote_types(output.dtype, jnp.float32))
+            if self.returns_probabilities:
+                return jnp.log(jnp.maximum(output, jnp.finfo(output.dtype).tiny))
+            return output
 
         if self.noise_samples is None:
             return draw(key)
         draws = lax.map(jax.checkpoint(draw), jax.random.split(key, self.noise_samples))
         return jax.nn.logsumexp(jax.nn.log_softmax(draws), axis=0) - math.log(self.noise_samples)
+
+
+def _pass_through(name: str, params: dict[str, Any]) -> Callable[..., jax.Array] | None:
+    if name == "stop_gradient":
+        return lambda x: x
+    if name not in ("round", "floor", "ceil"):
+        return None
+    rounded = jax.custom_jvp(lambda x: getattr(lax, name)(x, **params))
+    rounded.defjvps(lambda tangent, *_: tangent)
+    return rounded

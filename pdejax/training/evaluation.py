@@ -5,15 +5,18 @@ import math
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
 from pdejax.data import Dataset, Split
-from pdejax.data.dataset import checksum, hold_out
+from pdejax.data.dataset import as_float, checksum, hold_out
 from pdejax.ops import checks, options
 from pdejax.ops.options import option
+from pdejax.robustness.audit import Audit
+from pdejax.robustness.certify import certify, check_budget
 from pdejax.robustness.threat import NORMS, Threat
 from pdejax.training import results, scoring
-from pdejax.training.classifier import Classifier
+from pdejax.training.classifier import restore
 from pdejax.training.results import Measurement
 from pdejax.training.run_folder import Run
 
@@ -26,6 +29,9 @@ _PAPER_PGD = {
     (False, "l2"): (0.2, 0.01, 20),
 }
 _TRAIN_EXAMPLES = 10_000  # Enough for the train–test gap.
+_CURVE = (0, 0.25, 0.5, 1, 1.5, 2)  # Times the attack's radius.
+_NOISE_STD = {True: 0.12, False: 0.3}  # By whether inputs are images.
+_RADII = (0, 0.5, 1, 1.5, 2, 3)  # Times the noise.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,40 +69,127 @@ class Attack:
         return scoring.PgdSettings(threat, step_size, num_steps)
 
 
-def splits(run: Run, dataset: Dataset) -> dict[str, Split]:
-    """The run's training examples and, last, those that it is judged on."""
-    if checksum(dataset) != run.data.checksum:
-        raise ValueError(
-            f"This {dataset.name} is not the data that {run.folder} was trained on "
-            f"({run.data.name}, from {run.config.data})."
-        )
-    train, validation = hold_out(dataset.train, run.config.validation_size, run.config.data_seed)
-    judged = {"validation": validation} if len(validation) else {"test": dataset.test}
-    return {"train": train[:_TRAIN_EXAMPLES], **judged}
+@dataclasses.dataclass(frozen=True)
+class Smoothing:
+    """How to certify."""
+
+    noise_std: float | None = option(
+        None,
+        "The smoothing noise, in input units. By default 0.12 on images, and 0.3 on half-moon.",
+        check=checks.positive,
+    )
+    num_samples: int = option(10_000, "Votes for each example.", check=checks.count)
+    alpha: float = option(0.001, "The chance that one certificate is false.")
+    num_certified: int = option(100, "Certify the first so many examples.", check=checks.count)
+
+    def __post_init__(self) -> None:
+        options.validate(self)
+        check_budget(self.num_samples, self.alpha)
 
 
-def evaluate(run: Run, fn: Classifier, dataset: Dataset, attack: Attack) -> list[Measurement]:
-    """Clean and PGD accuracy, added to `results.json`."""
-    settings, parts = attack.pgd(dataset), splits(run, dataset)
-    name, judged = list(parts.items())[-1]
-    found = [results.measurement("clean", n, scoring.clean(fn, s)[0]) for n, s in parts.items()]
-    _warn_of_collapse(run, found[-1]["accuracy"], judged)
-    robust = scoring.under_pgd(fn, judged[: attack.num_examples], settings)
-    found.append(results.measurement("pgd", name, robust, **_describe(settings)))
-    if run.is_finished():
-        headlines = {
-            "clean": {"kind": "clean", "split": name},
-            "pgd": {"kind": "pgd", "split": name, **_describe(Attack().pgd(dataset))},
-            "train": {"kind": "clean", "split": "train"},
+class Evaluation:
+    """Measures the classifier of a run on its test set, or on its validation set if it has one.
+
+    Each figure joins `found`, and `results.json`, as soon as it is known.
+    """
+
+    def __init__(self, run: Run, dataset: Dataset, seed: int = 0) -> None:
+        if checksum(dataset) != run.data.checksum:
+            raise ValueError(
+                f"This {dataset.name} is not the data that {run.folder} was trained on "
+                f"({run.data.name}, from {run.config.data})."
+            )
+        train, held = hold_out(dataset.train, run.config.validation_size, run.config.data_seed)
+        self.split_name, self.split = ("validation", held) if len(held) else ("test", dataset.test)
+        self.run, self.dataset, self.fn = run, dataset, restore(run)
+        self.found: list[Measurement] = []
+        self._train, self._seed = train[:_TRAIN_EXAMPLES], seed
+
+    def clean(self) -> Measurement:
+        self._keep(results.measurement("clean", "train", scoring.clean(self.fn, self._train)[0]))
+        found = self._record("clean", scoring.clean(self.fn, self.split)[0])
+        _warn_of_collapse(self.run, found["accuracy"], self.split)
+        return found
+
+    def pgd(self, attack: Attack) -> Measurement:
+        settings = attack.pgd(self.dataset)
+        robust = scoring.under_pgd(self.fn, self.split[: attack.num_examples], settings)
+        return self._record("pgd", robust, **_describe(settings))
+
+    def audit(self, attack: Attack, level: str) -> Audit:
+        threat = attack.pgd(self.dataset).threat
+        found = self._audit(attack, level)
+        notes = {"counts": found.counts, "warnings": found.warnings}
+        self._record("audit", found.robust, notes, **_ball(threat), level=level, seed=self._seed)
+        return found
+
+    def curve(self, attack: Attack, level: str | None) -> list[Measurement]:
+        """PGD and, given a level, the audit, from no radius to twice the attack's."""
+        threat, examples = attack.pgd(self.dataset).threat, self.split[: attack.num_examples]
+        widest = math.inf if threat.bounds is None or threat.norm == "l2" else 1.0
+        standing, points = {"pgd": True, "audit": True}, []
+        for epsilon in sorted({min(share * float(threat.epsilon), widest) for share in _CURVE}):
+            scaled = dataclasses.replace(attack, epsilon=epsilon, step_size=None)
+            robust = {"pgd": scoring.under_pgd(self.fn, examples, scaled.pgd(self.dataset))}
+            if level is not None:
+                robust["audit"] = self._audit(scaled, level).robust
+            for name, now in robust.items():
+                standing[name] = both = now & standing[name]  # An error stays in a larger ball.
+                settings = {"attack": name, "norm": threat.norm, "epsilon": epsilon}
+                settings |= {"level": level} if name == "audit" else {}
+                points.append(self._record("curve", both, **settings))
+        return points
+
+    def certify(self, smoothing: Smoothing) -> np.ndarray:
+        """Each example's certified radius; -inf where the vote is wrong or abstains."""
+        noise_std = smoothing.noise_std or _NOISE_STD[self.dataset.is_images]
+        settings: dict[str, Any] = {
+            "noise_std": noise_std,
+            "num_samples": smoothing.num_samples,
+            "alpha": smoothing.alpha,
         }
-        results.store(run, found, headlines)
-    return found
+        examples, key = self.split[: smoothing.num_certified], jax.random.key(self._seed)
+        found = certify(self.fn, as_float(examples.inputs), key=key, progress=True, **settings)
+        radii = np.where(found.prediction == examples.labels, found.radius, -np.inf)
+        notes = {"abstained": int((found.prediction < 0).sum())}
+        for radius in (round(share * noise_std, 10) for share in _RADII):
+            self._record(
+                "certified", radii >= radius, notes, radius=radius, **settings, seed=self._seed
+            )
+        return radii
+
+    def _audit(self, attack: Attack, level: str) -> Audit:
+        examples, threat = self.split[: attack.num_examples], attack.pgd(self.dataset).threat
+        return scoring.audited(self.fn, examples, threat, level, self._seed)
+
+    def _record(
+        self, kind: str, correct: np.ndarray, notes: dict[str, Any] | None = None, **settings: Any
+    ) -> Measurement:
+        return self._keep(
+            results.measurement(kind, self.split_name, correct, **settings) | (notes or {})
+        )
+
+    def _keep(self, found: Measurement) -> Measurement:
+        self.found.append(found)
+        if self.run.is_finished():
+            paper, split = Attack().pgd(self.dataset), {"split": self.split_name}
+            headlines = {
+                "clean": {"kind": "clean", **split},
+                "audited": {"kind": "audit", **split, **_ball(paper.threat)},
+                "pgd": {"kind": "pgd", **split, **_describe(paper)},
+                "train": {"kind": "clean", "split": "train"},
+            }
+            results.store(self.run, found, headlines)
+        return found
+
+
+def _ball(threat: Threat) -> dict[str, Any]:
+    return {"norm": threat.norm, "epsilon": threat.epsilon}
 
 
 def _describe(settings: scoring.PgdSettings) -> dict[str, Any]:
     return {
-        "norm": settings.threat.norm,
-        "epsilon": settings.threat.epsilon,
+        **_ball(settings.threat),
         "step_size": settings.step_size,
         "num_steps": settings.num_steps,
     }

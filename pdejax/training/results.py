@@ -1,5 +1,6 @@
 """`results.json`: every measurement of a run, and the headline figures among them."""
 
+import functools
 import importlib.metadata
 import platform
 from pathlib import Path
@@ -30,23 +31,21 @@ def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> 
     }
 
 
-def store(run: Run, new: list[Measurement], headlines: dict[str, dict[str, Any]]) -> None:
-    """Adds measurements to `results.json`; each replaces only an earlier one of the same thing.
+def store(run: Run, new: Measurement, headlines: dict[str, dict[str, Any]]) -> None:
+    """Adds a measurement to `results.json`; it replaces only an earlier one of the same thing.
 
     Args:
-        headlines: For each name, the fields and settings that its measurement must have. The one
-            with the most examples stands at the top as `NAME`, and its figure as `NAME_accuracy`.
+        headlines: For each name, the fields and settings that its measurement must have. Of those
+            with the most examples, the lowest stands at the top as `NAME` and `NAME_accuracy`.
     """
-    identities = [[m[name] for name in _IDENTITY] for m in new]
     earlier = run.results().get("measurements", [])
-    kept = [m for m in earlier if [m[name] for name in _IDENTITY] not in identities]
-    measurements = kept + new
+    measurements = [*(m for m in earlier if any(m[k] != new[k] for k in _IDENTITY)), new]
 
     chosen = {}
     for name, wanted in headlines.items():
         matches = [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
         if matches:
-            chosen[name] = max(matches, key=lambda m: m["num_examples"])
+            chosen[name] = max(matches, key=lambda m: (m["num_examples"], -m["accuracy"]))
     record = {
         **{f"{name}_accuracy": m["accuracy"] for name, m in chosen.items()},
         **chosen,
@@ -59,6 +58,7 @@ def store(run: Run, new: list[Measurement], headlines: dict[str, dict[str, Any]]
     write_json(run.folder / "results.json", record)
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     packages = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
     found = {name: importlib.metadata.version(name) for name in packages}

@@ -1,4 +1,4 @@
-"""Which examples of a split a classifier gets right, clean and under PGD, on all local devices."""
+"""Which examples of a split a classifier gets right, clean and attacked, on all local devices."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from pdejax.data.dataset import as_float
 from pdejax.ops import chunking, devices
 from pdejax.ops.losses import cross_entropy, is_correct
 from pdejax.ops.progress import progress_bar
+from pdejax.robustness.audit import Audit, audit
 from pdejax.robustness.pgd import pgd
 from pdejax.robustness.threat import Threat
 
@@ -49,6 +50,11 @@ def under_pgd(fn: Scorable, split: Split, settings: PgdSettings) -> np.ndarray:
                 on_batch=bar.update,
             )
     return robust
+
+
+def audited(fn: Scorable, split: Split, threat: Threat, level: str, seed: int) -> Audit:
+    x, key = as_float(split.inputs), jax.random.key(seed)
+    return audit(fn, x, split.labels, key=key, level=level, progress=True, **vars(threat))
 
 
 def _per_device(split: Split, chunks: int) -> int:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -82,6 +83,7 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
     def step(
         state: State, context: Context, rows: jax.Array, learning_rate: jax.Array
     ) -> tuple[State, Metrics]:
+        chex.assert_shape(rows, (stage.batch_size,))
         places, group_axis = _own_places(stage, axis_name)
         network = dataclasses.replace(
             plan.network, freeze_statistics=stage.freeze_statistics, axis_name=group_axis

@@ -47,6 +47,7 @@ def test_train_in_a_process_of_its_own_then_evaluate(tmp_path, capsys):
 def test_images_train_and_their_data_may_move(tiny_cifar, tmp_path, capsys):
     data, workdir = shutil.copytree(tiny_cifar, tmp_path / "data"), f"--workdir={tmp_path / 'run'}"
     short = ["--batch_size=20", "--group_size=5", "--epochs=8", "--learning_rate=0.05"]
+    short.append("--audit=none")
     assert main(["train", f"--data={data}", "--method=natural", workdir, *short]) == 0
     assert results(tmp_path / "run")["pgd"]["settings"] == {
         "norm": "linf",
@@ -124,3 +125,25 @@ assert all(getattr(pdejax, name) for name in pdejax.__all__)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_evaluate_audits_draws_curves_and_certifies(moons_run, tmp_path, capsys):
+    folder = shutil.copytree(moons_run, tmp_path / "run")
+    assert main(["evaluate", f"--workdir={folder}", "--curve", "--num_samples=500"]) == 0
+    shown, found = capsys.readouterr().out, results(folder)
+    assert shown.index("audited (quick), ℓ∞ 0.2") < shown.index("PGD-20, ℓ∞ 0.2")
+    assert 0.5 < found["audited_accuracy"] <= found["pgd_accuracy"] < found["clean_accuracy"]
+    assert {path.stem for path in folder.glob("*.png")} == {"adversarial", "curve", "certified"}
+    for kind in ("curve", "certified"):
+        line = [
+            m
+            for m in found["measurements"]
+            if m["kind"] == kind and m["settings"].get("attack") != "pgd"
+        ]
+        accuracies = [m["accuracy"] for m in line]
+        assert accuracies == sorted(accuracies, reverse=True)
+        assert accuracies[0] > 0.7 > accuracies[-1]
+        assert all(m["interval"][0] <= m["accuracy"] < m["interval"][1] for m in line)
+
+    assert main(["evaluate", f"--workdir={folder}", "--num_samples=5"]) == 1
+    assert "The least that can is 10" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 import csv
 
-from experiments import cifar, half_moon
+from experiments import cifar, half_moon, theory
 from pdejax.cli import program
 
 
@@ -25,7 +25,10 @@ def test_half_moon(tmp_path, capsys):
     found = {row["model"]: row for row in rows(tmp_path / "results.csv")}
     assert list(found)[:4] == ["natural", "natural, stopped early", "heat", "Bayes classifier"]
     assert len(found) == 6
-    assert all(0.5 < float(row["pgd"]) < float(row["clean"]) for row in found.values())
+    assert all(
+        0.5 < float(row["audited"]) <= float(row["pgd"]) < float(row["clean"])
+        for row in found.values()
+    )
     figures = {path.stem for path in tmp_path.glob("*.png")}
     assert figures == {"comparison", "figure1", "figure2", "figure3"}
     assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
@@ -34,9 +37,24 @@ def test_half_moon(tmp_path, capsys):
 def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_path):
     small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
     where = [f"--data={tiny_cifar}", f"--workdir={tmp_path}", "--rows=2,3", "--num_examples=2"]
-    assert run(cifar, *where, *small) == 0
+    assert run(cifar, *where, *small, "--audit=none") == 0
     table = rows(tmp_path / "cifar10" / "table1.csv")
     assert [row["Source"] for row in table] == ["measured, paper preset", "published"] * 2
     assert [row["Clean"] for row in table[1::2]] == ["84.78", "82.49"]
     runs = {path.parent.name for path in tmp_path.glob("*/*/config.json")}
     assert runs == {"natural_resnet20", "row2", "row3"}
+
+
+def test_theory(tmp_path):
+    small = [
+        "--num_seeds=1",
+        "--grid_size=201",
+        "--num_certified=20",
+        "--epochs=20",
+        "--base_epochs=20",
+    ]
+    assert run(theory, f"--workdir={tmp_path}", "--diffusions=0.05,6", *small) == 0
+    mild, strong = ({k: float(v) for k, v in row.items()} for row in rows(tmp_path / "theory.csv"))
+    assert 0.5 * mild["vote_distance"] < mild["sound_radius"] < mild["vote_distance"]
+    assert mild["violated"] == 0 < strong["violated"]
+    assert (tmp_path / "theory.png").exists()

@@ -8,8 +8,9 @@ import pytest
 
 import pdejax
 from pdejax.methods.heat import Heat
-from pdejax.training import evaluation, loop, step
+from pdejax.training import loop, step
 from pdejax.training.config import Config, Stage
+from pdejax.training.evaluation import Attack, Evaluation
 from pdejax.training.presets import make_config
 from pdejax.training.run_folder import Run
 from tests.support import train_moons
@@ -135,12 +136,15 @@ def test_a_collapse_suggests_a_smaller_weight(moons_run, tmp_path):
     settings = {"weight": 1e9, "diffusion": 10, "optimizer": "adam", "learning_rate": 0.03}
     run = train_moons(tmp_path, method="heat", base_run=moons_run, epochs=20, **settings)
     with pytest.warns(UserWarning, match="collapsed to chance.*smaller --weight"):
-        evaluation.evaluate(run, pdejax.load_model(tmp_path), MOONS, evaluation.Attack())
+        Evaluation(run, MOONS).clean()
 
 
 def test_with_a_validation_split_the_test_set_is_untouched(tmp_path):
     run = train_moons(tmp_path, method="natural", epochs=5, validation_size=100)
-    found = evaluation.evaluate(run, pdejax.load_model(tmp_path), MOONS, evaluation.Attack())
+    evaluation = Evaluation(run, MOONS)
+    evaluation.clean()
+    evaluation.pgd(Attack())
+    found = evaluation.found
     assert {(m["split"], m["num_examples"]) for m in found} == {("train", 400), ("validation", 100)}
     assert run.results()["clean_accuracy"] == run.metrics()[-1]["validation_accuracy"]
 

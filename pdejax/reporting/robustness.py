@@ -1,0 +1,86 @@
+"""Pictures of what attacks and certificates found."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pdejax.data import Dataset, Split
+from pdejax.data.dataset import as_float
+from pdejax.ops import binomial
+from pdejax.ops.types import BatchedFn
+from pdejax.reporting import boundaries, tables
+from pdejax.reporting.figures import panels
+from pdejax.robustness.audit import Audit
+
+_IMAGES_SHOWN = 8
+
+
+def accuracy_against_radius(points: tables.Rows) -> Figure:
+    """A line for each attack among these "curve" measurements, with its 95% band."""
+    figure, ((axis,),) = panels(1, 1, size=(5.2, 3.6))
+    for name in sorted({point["settings"]["attack"] for point in points}):
+        line = [point for point in points if point["settings"]["attack"] == name]
+        radii = [point["settings"]["epsilon"] for point in line]
+        label = "PGD" if name == "pgd" else f"audited ({line[0]['settings']['level']})"
+        style = "s--" if name == "pgd" else "o-"
+        axis.plot(radii, [100 * p["accuracy"] for p in line], style, markersize=4, label=label)
+        axis.fill_between(radii, *(100 * np.array([p["interval"] for p in line]).T), alpha=0.15)
+        axis.set_xticks(radii, [tables.length(radius) for radius in radii])
+    axis.set(xlabel=f"ε, in {tables.NORM_NAMES[points[0]['settings']['norm']]}", ylim=(0, 100))
+    axis.set(ylabel="Accuracy, %", title=_examples(points[0]))
+    axis.legend()
+    return figure
+
+
+def certified_accuracy(radii: np.ndarray, measurement: Mapping[str, Any]) -> Figure:
+    """The share of examples certified beyond each radius. `radii` is negative where none is."""
+    figure, ((axis,),) = panels(1, 1, size=(5.2, 3.6))
+    settings = measurement["settings"]
+    grid = np.linspace(0, 1.1 * max(radii.max(), settings["noise_std"]), 300)
+    counts = (radii[None] >= grid[:, None]).sum(1)
+    axis.plot(grid, 100 * counts / len(radii))
+    band = np.array([binomial.interval(count, len(radii)) for count in counts])
+    axis.fill_between(grid, *(100 * band.T), alpha=0.15)
+    about = "noise {noise_std:g}, {num_samples:,} votes, α = {alpha:g}".format(**settings)
+    axis.set(xlabel="ℓ2 radius", ylabel="Certified accuracy, %", xlim=(0, grid[-1]), ylim=(0, 100))
+    axis.set_title(f"The smoothed classifier: {about}\n{_examples(measurement)}", fontsize=10)
+    return figure
+
+
+def errors(
+    fn: BatchedFn, dataset: Dataset, examples: Split, found: Audit, title: str
+) -> Figure | None:
+    """The adversarial examples of an audit, or None if inputs of this kind have no picture."""
+    rows = np.flatnonzero(found.correct & ~found.robust)
+    clean, adversarial = as_float(examples.inputs[rows]), found.adversarial[rows]
+    if boundaries.can_draw(dataset):
+        figure = boundaries.decision_boundaries({title: fn}, examples)
+        figure.set_size_inches(7, 5.2)
+        arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
+        figure.axes[0].quiver(*clean.T, *(adversarial - clean).T, **arrows)
+        return figure
+    if not dataset.is_images:
+        return None
+
+    count = min(len(rows), _IMAGES_SHOWN)
+    figure, axes = panels(3, _IMAGES_SHOWN, size=(1.25, 1.5))
+    figure.suptitle(
+        f"{title}: clean, the change enlarged, adversarial" if count else f"{title}: none"
+    )
+    for axis in axes.flat:
+        axis.set_axis_off()
+    predicted = np.asarray(fn(adversarial[:count])).argmax(1) if count else []
+    for column, label in enumerate(predicted):
+        change = adversarial[column] - clean[column]
+        shown = (clean[column], 0.5 + change / (2 * abs(change).max() or 1), adversarial[column])
+        names = (dataset.class_names[examples.labels[rows[column]]], "", dataset.class_names[label])
+        for axis, image, name in zip(axes[:, column], shown, names, strict=True):
+            axis.imshow(image.squeeze(), cmap="grey", vmin=0, vmax=1)
+            axis.set_title(name, fontsize=9, parse_math=False)
+    return figure
+
+
+def _examples(measurement: Mapping[str, Any]) -> str:
+    return f"{measurement['num_examples']:,} {measurement['split']} examples, with 95% intervals"
