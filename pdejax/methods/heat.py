@@ -34,8 +34,7 @@ class Heat(Method):
     @classmethod
     def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
         if not images:
-            recipe = {"weight": 0.2, "diffusion": 0.1, "epochs": 400, "schedule": "cosine"}
-            return recipe | ({"weight": 0.1} if preset == "paper" else {})
+            return {"weight": 0.1, "diffusion": 0.1, "epochs": 400, "schedule": "cosine"}
         if preset == "paper":
             return {}
         return {

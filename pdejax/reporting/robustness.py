@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -58,7 +59,7 @@ def errors(
     if boundaries.can_draw(dataset):
         figure = boundaries.decision_boundaries({title: fn}, examples)
         figure.set_size_inches(7, 5.2)
-        arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
+        arrows: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
         figure.axes[0].quiver(*clean.T, *(adversarial - clean).T, **arrows)
         return figure
     if not dataset.is_images:
@@ -71,7 +72,7 @@ def errors(
     )
     for axis in axes.flat:
         axis.set_axis_off()
-    predicted = np.asarray(fn(adversarial[:count])).argmax(1) if count else []
+    predicted = np.asarray(fn(jnp.asarray(adversarial[:count]))).argmax(1) if count else []
     for column, label in enumerate(predicted):
         change = adversarial[column] - clean[column]
         shown = (clean[column], 0.5 + change / (2 * abs(change).max() or 1), adversarial[column])

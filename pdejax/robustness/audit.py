@@ -129,8 +129,8 @@ def _audit(
         victim = attacked  # The mean over the noise is of these probabilities themselves.
         logits, correct = run(_predict, victim, x, labels, row_keys)
     if correct.any():
-        examples = (array[correct] for array in (x, labels, row_keys))
-        attacked, more_notes = diagnosis.examine_gradients(run, attacked, *examples)
+        right = (x[correct], labels[correct], row_keys[correct])
+        attacked, more_notes = diagnosis.examine_gradients(run, attacked, *right)
         notes += more_notes
     by_logit = np.argsort(-logits, axis=1, kind="stable")
     wrong_classes = by_logit[by_logit != labels[:, None]].reshape(len(x), -1)

@@ -135,7 +135,7 @@ class Evaluation:
                 robust["audit"] = self._audit(scaled, level).robust
             for name, now in robust.items():
                 standing[name] = both = now & standing[name]  # An error stays in a larger ball.
-                settings = {"attack": name, "norm": threat.norm, "epsilon": epsilon}
+                settings: dict[str, Any] = {"attack": name, "norm": threat.norm, "epsilon": epsilon}
                 settings |= {"level": level} if name == "audit" else {}
                 points.append(self._record("curve", both, **settings))
         return points
