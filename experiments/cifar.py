@@ -16,11 +16,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from experiments.columns import Columns
 from pdejax.cli import flags, program, training_flags
 from pdejax.ops import checks
 from pdejax.ops.options import option
 from pdejax.reporting import tables
-from pdejax.training.evaluation import Attack, Evaluation
 from pdejax.training.presets import make_config
 from pdejax.training.train import train_on_shared_base
 
@@ -29,9 +29,8 @@ ROWS = [
     for model in ("resnet20", "resnet56")
     for weight, diffusion in ((0.01, 1.0), (0.05, 1.0), (0.05, 2.0))
 ]
-BALLS = (("linf", 4 / 255), ("linf", 8 / 255), ("l2", 0.5))
 
-# The paper's Table 1, in percent: clean, then under PGD in each of `BALLS`.
+# The paper's Table 1, in percent: clean, then under PGD in each ball.
 PUBLISHED = {
     "cifar10": [
         (86.72, 40.13, 7.8, 45.33),
@@ -56,26 +55,12 @@ PUBLISHED = {
 class Options:
     workdir: str = option("runs/cifar", "For the runs and the table.")
     rows: tuple[str, ...] = option(("all",), "Numbers from 1 to 6, or 'all'.")
-    num_examples: int = option(10_000, "PGD attacks the first so many images.", check=checks.count)
-    num_audited: int = option(1000, "The audit takes the first so many.", check=checks.count)
-
-
-def measure(evaluation: Evaluation, chosen: Options, level: str) -> dict[str, float]:
-    found = {"Clean": evaluation.clean()["accuracy"]}
-    for norm, epsilon in BALLS:
-        ball = tables.ball(norm, epsilon)
-        if level != "none":
-            few = Attack(epsilon=epsilon, norm=norm, num_examples=chosen.num_audited)
-            found[f"Audited ({level}), {ball}"] = evaluation.audit(few, level).robust.mean()
-        attack = Attack(epsilon=epsilon, norm=norm, num_examples=chosen.num_examples)
-        found[f"PGD, {ball}"] = evaluation.pgd(attack)["accuracy"]
-    return found
 
 
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "data")
     chosen: Options = flags.take(Options, given)
-    level = given.pop("audit", "standard")
+    columns: Columns = flags.take(Columns, given)
     names = [str(number + 1) for number in range(len(ROWS))]
     for name in chosen.rows:
         checks.choice("rows", name, [*names, "all"])
@@ -88,9 +73,8 @@ def work(given: dict[str, Any]) -> None:
         if name not in chosen.rows and "all" not in chosen.rows:
             continue
         config = make_config(dataset, method="heat", **{"preset": "paper", **given, **row})
-        base_dir = folder / f"natural_{config.model}"
-        run = train_on_shared_base(config, dataset, folder / f"row{name}", base_dir)
-        found = measure(Evaluation(run, dataset), chosen, level)
+        run = train_on_shared_base(config, dataset, folder / f"row{name}", folder)
+        found = columns.measure(run, dataset)
         head = {"Row": name, "Model": config.model, "λ": row["weight"], "D": row["diffusion"]}
         ours = {title: round(100 * float(value), 2) for title, value in found.items()}
         table.append(head | {"Source": f"measured, {config.preset} preset"} | ours)
@@ -106,7 +90,7 @@ FLAGS = {
         training_flags.DATA,
         *flags.flags_of(Options),
         training_flags.preset("paper"),
-        training_flags.audit("standard"),
+        *flags.flags_of(Columns),
     ],
     **training_flags.groups(["heat"], without=(*ROWS[0], "base_run")),
 }

@@ -27,7 +27,7 @@ from pdejax.training import evaluation, scoring
 from pdejax.training.classifier import restore
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config
-from pdejax.training.train import natural_twin, train, train_on_shared_base
+from pdejax.training.train import base_folder, natural_twin, train, train_on_shared_base
 
 MEASURES = {"clean": "Clean", "audited": "Audited", "pgd": "PGD-20", "gap": "Train–test gap"}
 FIGURE_1 = ((0.01, 0.01), (0.1, 0.01), (0.1, 0.1))  # The paper's (λ, D).
@@ -68,10 +68,13 @@ def models(
     def heat(config: Config) -> tuple[dict[str, Any], scoring.Scorable]:
         fields = {name: config.flat()[name] for name in ("weight", "diffusion")}
         workdir = folder / "heat_{weight:g}_{diffusion:g}".format(**fields)
-        return fields, restore(train_on_shared_base(config, dataset, workdir, folder / "natural"))
+        return fields, restore(train_on_shared_base(config, dataset, workdir, folder))
 
     natural, blank = natural_twin(default), {"weight": None, "diffusion": None}
-    yield {"model": "natural", **blank}, restore(train(natural, dataset, folder / "natural"))
+    yield (
+        {"model": "natural", **blank},
+        restore(train(natural, dataset, base_folder(default, folder))),
+    )
     yield {"model": "natural, stopped early", **blank}, stopped_early(natural, dataset, folder)
     fields, fn = heat(default)
     yield {"model": "heat", **fields}, fn
@@ -89,18 +92,6 @@ def measure(fn: scoring.Scorable, dataset: Dataset, level: str) -> dict[str, flo
         "pgd": float(scoring.under_pgd(fn, dataset.test, attack).mean()),
         "gap": float(fitted - clean),
     }
-
-
-def summary(records: list[dict[str, Any]]) -> str:
-    rows = [
-        {"Model": name}
-        | {
-            title: tables.mean_and_spread([r[key] for r in records if r["model"] == name])
-            for key, title in MEASURES.items()
-        }
-        for name in dict.fromkeys(record["model"] for record in records)
-    ]
-    return tables.markdown(rows)
 
 
 def draw(
@@ -140,7 +131,7 @@ def work(given: dict[str, Any]) -> None:
                 shown.setdefault(fields["model"], fn)
                 bar.update()
 
-    table = summary(records)
+    table = tables.summary(records, "model", MEASURES)
     tables.save(folder / "results", table, records)
     draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), records, grid)
     print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")

@@ -113,9 +113,7 @@ def measure(
 ) -> dict[str, float]:
     config = make_config(dataset, data="moons", method="heat", **settings)
     diffusion, final_time = (config.flat()[name] for name in ("diffusion", "final_time"))
-    run = train_on_shared_base(
-        config, dataset, workdir / f"heat_{diffusion:g}", workdir / "natural"
-    )
+    run = train_on_shared_base(config, dataset, workdir / f"heat_{diffusion:g}", workdir)
     base_fn, std = restore(run, "base"), (2 * diffusion * final_time) ** 0.5
     base, network = (Field.of(fn, chosen.grid_size) for fn in (base_fn, restore(run)))
     exact, vote = base.smoothed(std), Field((base.values > 0.5).astype(float)).smoothed(std)

@@ -14,6 +14,9 @@ from pdejax.pde.laplacian import (
     hutchinson_laplacian,
     stochastic_laplacian,
 )
+from pdejax.pde.loss import convection_diffusion_loss
+from pdejax.pde.operator import exact_operator, stochastic_operator
+from pdejax.pde.solution import feynman_kac, solution_distance
 from pdejax.robustness.audit import audit
 from pdejax.robustness.certify import certify
 from pdejax.robustness.pgd import fgsm, pgd
@@ -27,7 +30,10 @@ __version__ = "0.1.0"
 __all__ = [
     "audit",
     "certify",
+    "convection_diffusion_loss",
     "exact_laplacian",
+    "exact_operator",
+    "feynman_kac",
     "fgsm",
     "heat_loss",
     "hessian_laplacian",
@@ -35,7 +41,9 @@ __all__ = [
     "load_dataset",
     "load_model",
     "pgd",
+    "solution_distance",
     "stochastic_laplacian",
+    "stochastic_operator",
     "theorem2_radius",
     "theorem3_bound",
 ]

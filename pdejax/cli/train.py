@@ -17,7 +17,7 @@ from pdejax.training.presets import make_config
 FLAGS = {
     "Main flags": [
         training_flags.DATA,
-        Flag("method", str, "The loss.", tuple(METHODS)),
+        Flag("method", str, f"One of {', '.join(METHODS)}."),
         Flag("workdir", str, "The run folder."),
         training_flags.preset("quick"),
         training_flags.audit("quick"),

@@ -30,9 +30,21 @@ def groups(
     ]
     found = {
         "Run": flags_of(Config, show_defaults=False),
-        **{f"--method={name}": flags_of(METHODS[name], show_defaults=False) for name in methods},
+        **dict(map(_method_group, methods)),
         "The main stage": flags_of(Stage, show_defaults=False),
         "The base stage, for a method that has one": base,
     }
     kept = {title: [f for f in group if f.name not in without] for title, group in found.items()}
     return {title: group for title, group in kept.items() if group}
+
+
+def _method_group(name: str) -> tuple[str, list[Flag]]:
+    """The title and the flags of a method, less those of a method that it extends."""
+    kind, title = METHODS[name], f"--method={name}"
+    own = flags_of(kind, show_defaults=False)
+    for parent_name, parent in METHODS.items():
+        if parent is kind.__base__:
+            inherited = flags_of(parent, show_defaults=False)
+            own = [flag for flag in own if flag not in inherited]
+            title += f", besides those of {parent_name}"
+    return title, own

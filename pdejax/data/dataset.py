@@ -80,9 +80,8 @@ def hold_out(split: Split, size: int, seed: int) -> tuple[Split, Split]:
 
 
 def input_moments(split: Split) -> Moments:
-    """The mean and standard deviation of each channel or feature, from up to 5,000 examples."""
-    sample = as_float(split.inputs[:: -(-len(split) // 5000)])
-    sample = sample.reshape(-1, sample.shape[-1])
+    """The mean and standard deviation of each channel or feature."""
+    sample = _sample(split).reshape(-1, split.inputs.shape[-1])
     mean, std = sample.mean(0, dtype=np.float64), sample.std(0, dtype=np.float64)
     return tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist())
 
@@ -94,3 +93,25 @@ def checksum(dataset: Dataset) -> str:
         for array in (split.inputs, split.labels):
             crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
     return f"{crc:08x}"
+
+
+def principal_factor(split: Split, rank: int) -> np.ndarray:
+    """L, with up to `rank` columns: `L Lᵀ` is the leading part of the covariance."""
+    from scipy.linalg import eigh  # Too slow to import with the package.
+
+    sample = _sample(split)
+    covariance = np.atleast_2d(np.cov(sample.reshape(len(sample), -1), rowvar=False))
+    size = len(covariance)
+    variances, axes = eigh(covariance, subset_by_index=(max(0, size - rank), size - 1))
+    if not variances[-1] > 0:
+        raise ValueError("All training inputs are the same, so they have no covariance to follow.")
+    axes *= np.sign(
+        np.take_along_axis(axes, abs(axes).argmax(0)[None], 0)
+    )  # Solvers differ in sign.
+    factor = axes * np.sqrt(variances.clip(0))
+    return factor.reshape(*sample.shape[1:], -1).astype(np.float32)
+
+
+def _sample(split: Split) -> np.ndarray:
+    """Up to 5,000 evenly spaced inputs, as floats."""
+    return np.asarray(as_float(split.inputs[:: -(-len(split) // 5000)]))

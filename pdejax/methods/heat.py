@@ -1,15 +1,16 @@
-"""The paper's method: the exported `heat_loss`, after a natural base stage."""
+"""The paper's method: the exported residual loss, after a natural base stage."""
 
 import dataclasses
 from typing import Any
 
 import jax
 
-from pdejax.methods.method import Batch, Method, Outcome
+from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
 from pdejax.ops import checks
 from pdejax.ops.options import option
-from pdejax.pde.heat import heat_loss
+from pdejax.ops.types import Bounds, PyTree
+from pdejax.pde.loss import convection_diffusion_loss
 from pdejax.pde.probes import PROBES
 from pdejax.pde.stencil import OUTPUTS
 
@@ -27,15 +28,17 @@ class Heat(Method):
         None, "Take ∂u/∂t by a difference of this size, not forward mode.", check=checks.positive
     )
     unbiased: bool = option(False, "Multiply two independent residuals instead of squaring one.")
+    num_times: int = option(2, "Nodes in time; the paper has the two ends.", check=checks.count)
+    random_times: bool = option(False, "Draw the nodes at random for each example.")
 
     needs_base = True
     mend = "a smaller --weight, or a smaller --learning_rate"
 
     @classmethod
-    def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
-        if not images:
-            return {"weight": 0.1, "diffusion": 0.1, "epochs": 400, "schedule": "cosine"}
-        if preset == "paper":
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        if not situation.images:
+            return {"weight": 0.1, "diffusion": 0.1}
+        if situation.preset == "paper":
             return {}
         return {
             "weight": 0.006,
@@ -53,10 +56,20 @@ class Heat(Method):
     def adapt(self, network: Network) -> Network:
         return dataclasses.replace(network, final_time=self.final_time)
 
+    def check(self, bounds: Bounds) -> None:
+        checks.count("num_times", self.num_times, minimum=1 if self.random_times else 2)
+
+    def equation(self, prepared: PyTree) -> dict[str, Any]:
+        return {"diffusion": self.diffusion}
+
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
         assert batch.base_logits is not None
-        loss_fn = heat_loss(
-            network.apply_train, has_state=True, frozen_fn=network.apply, **vars(self)
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(Heat)}
+        loss_fn = convection_diffusion_loss(
+            network.apply_train,
+            has_state=True,
+            frozen_fn=network.apply,
+            **settings | self.equation(batch.prepared),
         )
         base_probs = jax.nn.softmax(batch.base_logits)
         loss, aux = loss_fn(

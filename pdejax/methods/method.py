@@ -6,8 +6,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
+from pdejax.data import Split
 from pdejax.models import Network, Weights
 from pdejax.ops.types import Bounds, PyTree
+
+
+class Situation(NamedTuple):
+    """What a method's defaults may depend on. `given` holds the user's own settings."""
+
+    preset: str
+    images: bool
+    given: dict[str, Any]
 
 
 class Batch(NamedTuple):
@@ -16,13 +25,15 @@ class Batch(NamedTuple):
     Attributes:
         keys: One for each example. Draw from these alone, and the devices do not matter.
         base_logits: The base network's, if the method needs one.
+        prepared: What the method's `prepare` returned.
     """
 
     x: jax.Array
     labels: jax.Array
     keys: jax.Array
     bounds: Bounds
-    base_logits: jax.Array | None
+    base_logits: jax.Array | None = None
+    prepared: PyTree = None
 
 
 class Outcome(NamedTuple):
@@ -48,13 +59,29 @@ class Method(abc.ABC):
     mend: ClassVar[str] = "a smaller --learning_rate"
 
     @classmethod
-    def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
         """Where this method departs from a preset, by flag name."""
         return {}
 
     def adapt(self, network: Network) -> Network:
         """The architecture that this method trains, given the plain one."""
         return network
+
+    def check(self, bounds: Bounds) -> None:
+        """Refuses options that do not suit inputs within these bounds."""
+        return
+
+    def prepare(self, train: Split) -> PyTree:
+        """Arrays that the loss needs from the whole training set."""
+        return None
+
+    def equation(self, prepared: PyTree) -> dict[str, Any] | None:
+        """The coefficients, as `feynman_kac` takes them, if the network is to solve an equation."""
+        return None
+
+    def input_noise_std(self) -> float | None:
+        """The Gaussian input noise that it trains under, which is the one to certify with."""
+        return None
 
     @abc.abstractmethod
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome: ...

@@ -1,14 +1,20 @@
 """Plain training on the cross-entropy."""
 
 import dataclasses
+from typing import Any
 
-from pdejax.methods.method import Batch, Method, Outcome
+from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
 from pdejax.ops.losses import cross_entropy
 
 
 @dataclasses.dataclass(frozen=True)
 class Natural(Method):
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        # The paper's half-moon baseline runs until it has overfitted.
+        return {} if situation.images else {"epochs": 800, "schedule": "constant"}
+
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
-        logits, stats = network.apply_train(*weights, batch.x)
+        logits, stats = network.apply_train(*weights, batch.x, key=batch.keys)
         return Outcome(cross_entropy(logits, batch.labels).mean(), logits, stats, {})

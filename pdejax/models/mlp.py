@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 
 from pdejax.models.layers import ACTIVATIONS, append_time, normalise
+from pdejax.models.noise import Noise, block_update, branch_names, network_input
 
 
 class ResidualMLP(nn.Module):
@@ -21,16 +22,29 @@ class ResidualMLP(nn.Module):
     activation: str = "relu"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    noise: Noise | None = None
 
     @nn.compact
-    def __call__(self, x: jax.Array, t: jax.Array | None = None, train: bool = False) -> jax.Array:
+    def __call__(
+        self,
+        x: jax.Array,
+        t: jax.Array | None = None,
+        train: bool = False,
+        row_keys: jax.Array | None = None,
+    ) -> jax.Array:
         activate = ACTIVATIONS[self.activation]
         # Full precision: the stencil divides a GPU's TF32 rounding by h².
         dense = functools.partial(nn.Dense, precision="highest")
 
-        x = normalise(x, self.mean, self.std).reshape(len(x), -1)
+        def branch(x: jax.Array, name: str) -> jax.Array:
+            hidden = activate(dense(self.width, name=f"{name}_a")(x))
+            return dense(self.width, name=f"{name}_b")(hidden)
+
+        x = normalise(network_input(self.noise, row_keys, x), self.mean, self.std).reshape(
+            len(x), -1
+        )
         x = dense(self.width, name="stem")(append_time(x, t))
         for block in range(self.blocks):
-            branch = activate(dense(self.width, name=f"block{block}_a")(x))
-            x = x + dense(self.width, name=f"block{block}_b")(branch)
+            branches = [branch(x, name) for name in branch_names(self.noise, f"block{block}")]
+            x = x + block_update(self.noise, row_keys, block, branches)
         return dense(self.num_classes, name="head")(x)

@@ -8,7 +8,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pdejax.models.ensemble import Ensemble
 from pdejax.models.mlp import ResidualMLP
+from pdejax.models.noise import Noise
 from pdejax.models.resnet import ResNet
 from pdejax.ops.types import PyTree
 
@@ -30,6 +32,8 @@ class Network:
 
     Attributes:
         final_time: The time T at which a network with a time input classifies, else None.
+        noise: What makes it a random network, if anything.
+        num_networks: More than one makes it an ensemble.
         freeze_statistics: Whether training keeps the given statistics instead of the batch's.
         axis_name: The mapped axis over which a normalisation group is spread, if any.
     """
@@ -41,13 +45,19 @@ class Network:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     final_time: float | None = None
+    noise: Noise | None = None
+    num_networks: int = 1
     tuned_convolution: bool = True
     freeze_statistics: bool = False
     axis_name: str | None = None
 
     @property
     def module(self) -> nn.Module:
-        shared: dict[str, Any] = {"activation": self.activation, "mean": self.mean, "std": self.std}
+        members = tuple(self._member() for _ in range(self.num_networks))
+        return members[0] if len(members) == 1 else Ensemble(members)
+
+    def _member(self) -> nn.Module:
+        shared = {name: getattr(self, name) for name in ("activation", "mean", "std", "noise")}
         if self.model == "mlp":
             return ResidualMLP(self.num_classes, **shared)
         shared |= {"axis_name": self.axis_name, "tuned": self.tuned_convolution}
@@ -60,22 +70,37 @@ class Network:
         return Weights(variables["params"], variables.get("batch_stats", {}))
 
     def apply(
-        self, params: PyTree, stats: PyTree, x: jax.Array, t: jax.Array | None = None
+        self,
+        params: PyTree,
+        stats: PyTree,
+        x: jax.Array,
+        t: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
     ) -> jax.Array:
-        """Logits under the given statistics, at `t` or else at the final time."""
+        """Logits under the given statistics, at `t` or else at the final time.
+
+        `key` holds one key for each row. Without it, any noise is off.
+        """
         variables = {"params": params, "batch_stats": stats}
-        logits: Any = self.module.apply(variables, x, self._times(x, t))
+        logits: Any = self.module.apply(variables, x, self._times(x, t), row_keys=key)
         return logits
 
     def apply_train(
-        self, params: PyTree, stats: PyTree, x: jax.Array, t: jax.Array | None = None
+        self,
+        params: PyTree,
+        stats: PyTree,
+        x: jax.Array,
+        t: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
     ) -> tuple[jax.Array, PyTree]:
         """Logits under the statistics of this batch, and those statistics."""
         if self.freeze_statistics:
-            return self.apply(params, stats, x, t), stats
+            return self.apply(params, stats, x, t, key=key), stats
         variables = {"params": params, "batch_stats": stats}
         logits, updated = self.module.apply(
-            variables, x, self._times(x, t), train=True, mutable="batch_stats"
+            variables, x, self._times(x, t), train=True, row_keys=key, mutable="batch_stats"
         )
         return logits, updated.get("batch_stats", {})
 

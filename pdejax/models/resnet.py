@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pdejax.models.layers import ACTIVATIONS, ConvNorm, append_time, normalise
+from pdejax.models.noise import Noise, block_update, branch_names, network_input
 
 
 class ResNet(nn.Module):
@@ -27,26 +28,37 @@ class ResNet(nn.Module):
     activation: str = "relu"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    noise: Noise | None = None
     axis_name: str | None = None
     tuned: bool = True
 
     @nn.compact
-    def __call__(self, x: jax.Array, t: jax.Array | None = None, train: bool = False) -> jax.Array:
+    def __call__(
+        self,
+        x: jax.Array,
+        t: jax.Array | None = None,
+        train: bool = False,
+        row_keys: jax.Array | None = None,
+    ) -> jax.Array:
         activate = ACTIVATIONS[self.activation]
         conv = functools.partial(ConvNorm, axis_name=self.axis_name, tuned=self.tuned)
 
-        x = append_time(normalise(x, self.mean, self.std), t)
+        def branch(x: jax.Array, width: int, stride: int, name: str) -> jax.Array:
+            hidden = activate(conv(width, stride, name=f"{name}_a")(x, train))
+            return conv(width, name=f"{name}_b")(hidden, train)
+
+        x = append_time(normalise(network_input(self.noise, row_keys, x), self.mean, self.std), t)
         x = activate(conv(self.widths[0], name="stem")(x, train))
         for stage, width in enumerate(self.widths):
             for block in range(self.blocks):
                 name = f"stage{stage}_block{block}"
                 stride = 2 if stage > 0 and block == 0 else 1
-                branch = activate(conv(width, stride, name=f"{name}_a")(x, train))
-                branch = conv(width, name=f"{name}_b")(branch, train)
+                branches = [branch(x, width, stride, n) for n in branch_names(self.noise, name)]
+                update = block_update(self.noise, row_keys, stage * self.blocks + block, branches)
                 if stride == 2 and self.projection:
                     x = conv(width, stride, kernel_size=1, name=f"{name}_shortcut")(x, train)
                 elif stride == 2:
                     extra = (width - x.shape[-1]) // 2
                     x = jnp.pad(x[:, ::2, ::2], ((0, 0), (0, 0), (0, 0), (extra, extra)))
-                x = activate(x + branch)
+                x = activate(x + update)
         return nn.Dense(self.num_classes, precision="highest", name="head")(x.mean((1, 2)))

@@ -1,5 +1,7 @@
 """Losses and scores of one example at a time."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -18,3 +20,8 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 def is_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """`[B]` booleans. A row with a NaN is never correct, although `argmax` would pick it."""
     return (logits.argmax(-1) == labels) & ~jnp.isnan(logits).any(-1)
+
+
+def log_mean_probability(logits: jax.Array) -> jax.Array:
+    """The prediction of an ensemble, from the logits `[members, B, C]` of its members."""
+    return jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0) - math.log(len(logits))

@@ -51,3 +51,8 @@ def fraction(name: str, value: float) -> None:
     checks.non_negative(name, value)
     if value >= 1:
         raise ValueError(f"{name} must be below 1, got {value:g}.")
+
+
+def rate(name: str, value: float) -> None:
+    if not 0 < value <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, got {value:g}.")

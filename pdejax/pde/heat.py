@@ -1,48 +1,13 @@
-"""The heat-residual loss: train `g(x, t)` to follow `∂u/∂t = D Δu` from a base classifier."""
+"""The paper's loss: the residual of the heat equation `∂u/∂t = D Δu`."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from pdejax.ops import checks, keys
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.types import AnyArray, PyTree, Scalar
-from pdejax.pde import probes
-from pdejax.pde.stencil import OUTPUTS, Stencil
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class HeatAux:
-    """The parts of the loss, which is `initial + terminal + weight * residual`.
-
-    Attributes:
-        logits: The `[B, C]` logits of the classifier `g(x, T)`.
-        state: The model's new state, or None without `has_state`.
-    """
-
-    initial: jax.Array
-    terminal: jax.Array
-    residual: jax.Array
-    logits: jax.Array
-    state: PyTree = None
-
-
-class HeatLossFn(Protocol):
-    def __call__(
-        self,
-        params: PyTree,
-        x: AnyArray,
-        labels: AnyArray,
-        base_probs: AnyArray,
-        *,
-        key: jax.Array,
-        state: PyTree = None,
-    ) -> tuple[jax.Array, HeatAux]: ...
+from pdejax.ops import checks
+from pdejax.ops.types import Scalar
+from pdejax.pde.loss import LossFn, convection_diffusion_loss
 
 
 def heat_loss(
@@ -61,7 +26,7 @@ def heat_loss(
     has_state: bool = False,
     frozen_fn: Callable[..., jax.Array] | None = None,
     has_key: bool = False,
-) -> HeatLossFn:
+) -> LossFn:
     """Builds the pure loss of "A Framework of Deep Neural Networks via the Solution Operator of
     Partial Differential Equations", equations 13 to 17:
 
@@ -95,10 +60,12 @@ def heat_loss(
             All the rows of an example have the same key, and must get the same noise.
 
     Returns:
-        `loss_fn(params, x, labels, base_probs, *, key) -> (loss, HeatAux)`. `base_probs` are the
+        `loss_fn(params, x, labels, base_probs, *, key) -> (loss, aux)`. `base_probs` are the
         base classifier's `[B, C]` probabilities. `key` is one key or one for each example; shard
         `jax.random.split(key, B)` with the batch, and no draw depends on the device count.
+        `aux` has `.initial`, `.terminal`, `.residual`, `.logits` (of `g(x, T)`) and `.state`.
 
+    >>> import jax.numpy as jnp
     >>> apply_fn = lambda w, x, t: x @ w
     >>> loss_fn = heat_loss(apply_fn, weight=0.1, diffusion=0.1)
     >>> x, labels, base_probs = jnp.eye(2), jnp.arange(2), jnp.eye(2)
@@ -106,75 +73,20 @@ def heat_loss(
     >>> print(f"{aux.initial:.3f} {aux.terminal:.3f} {aux.residual:.3f}")
     0.693 0.693 0.000
     """
-    checks.non_negative("weight", weight)
     checks.non_negative("diffusion", diffusion)
-    checks.positive("step", step)
-    checks.positive("final_time", final_time)
-    checks.count("num_probes", num_probes)
-    checks.choice("probe", probe, probes.PROBES)
-    checks.choice("output", output, OUTPUTS)
-    if time_step is not None:
-        checks.positive("time_step", time_step)
-    if frozen_fn is not None and not has_state:
-        raise ValueError("frozen_fn serves a model with state; pass has_state=True with it.")
-
-    def loss_fn(
-        params: PyTree,
-        x: AnyArray,
-        labels: AnyArray,
-        base_probs: AnyArray,
-        *,
-        key: jax.Array,
-        state: PyTree = None,
-    ) -> tuple[jax.Array, HeatAux]:
-        if has_state == (state is None):
-            raise TypeError("Pass state= to the loss if, and only if, it has has_state=True.")
-        x = checks.inputs(x)
-        row_keys = keys.per_example(key, len(x))
-        stencil = Stencil(
-            x=x,
-            times=jnp.stack([jnp.zeros(len(x), x.dtype), jnp.full(len(x), final_time, x.dtype)]),
-            draw=probes.sampler(probe, keys.fold(row_keys, 0), x),
-            step=step,
-            num_probes=num_probes,
-            num_estimates=2 if unbiased else 1,
-            output=output,
-            time_step=time_step,
-        )
-
-        def bind(fn: Callable[..., Any], *leading: PyTree) -> Callable[..., Any]:
-            def model(rows: jax.Array, t: jax.Array) -> Any:
-                if not has_key:
-                    return fn(params, *leading, rows, t)
-                example = jnp.arange(len(rows)) % len(row_keys)
-                return fn(params, *leading, rows, t, key=keys.fold(row_keys, 1)[example])
-
-            return model
-
-        if not has_state:
-            found = stencil.evaluate(bind(apply_fn), chunk_size)
-        elif frozen_fn is None:
-            found, state = stencil.evaluate_jointly(bind(apply_fn, state))
-        else:
-            found, state = stencil.evaluate_frozen(
-                bind(apply_fn, state), lambda new_state: bind(frozen_fn, new_state)
-            )
-
-        first, last = found.logits
-        targets = jax.lax.stop_gradient(_check_probabilities(base_probs, first.shape))
-        initial = -jnp.where(targets == 0, 0, targets * jax.nn.log_softmax(first)).sum(-1).mean()
-        terminal = cross_entropy(last, checks.labels(labels, *last.shape)).mean()
-        residuals = [found.rate - diffusion * laplacian for laplacian in found.laplacians]
-        residual = (residuals[0] * residuals[-1]).mean((1, 2)).sum()
-        loss = initial + terminal + weight * residual
-        return loss, HeatAux(initial, terminal, residual, last, state)
-
-    return loss_fn
-
-
-def _check_probabilities(base_probs: AnyArray, shape: tuple[int, ...]) -> jax.Array:
-    if np.shape(base_probs) != shape:
-        raise ValueError(
-            f"base_probs must have the shape of the logits, {shape}, got {np.shape(base_probs)}."
-        )
-    return checks.probabilities("base_probs", base_probs)
+    return convection_diffusion_loss(
+        apply_fn,
+        weight=weight,
+        diffusion=diffusion,
+        step=step,
+        num_probes=num_probes,
+        probe=probe,
+        final_time=final_time,
+        output=output,
+        time_step=time_step,
+        unbiased=unbiased,
+        chunk_size=chunk_size,
+        has_state=has_state,
+        frozen_fn=frozen_fn,
+        has_key=has_key,
+    )

@@ -1,15 +1,15 @@
 """The Laplacian of a batched function, for each example and output, in four ways."""
 
 import math
-from typing import Any, Literal, overload
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, chunking
+from pdejax.ops import checks, chunking, keys
 from pdejax.ops.types import AnyArray, BatchedFn, Scalar
 from pdejax.pde import probes
-from pdejax.pde.probes import Estimate
+from pdejax.pde.operator import curvature, exact_operator, stochastic_operator, values
 
 _MAX_HESSIAN_ENTRIES = 2**28  # 1 GiB in float32; the activations behind it take far more.
 
@@ -31,16 +31,7 @@ def exact_laplacian(fn: BatchedFn, x: AnyArray, *, chunk_size: int | None = None
     >>> exact_laplacian(lambda x: (x**2).sum(1, keepdims=True), jnp.ones((1, 3))).tolist()
     [[6.0]]
     """
-    points = checks.inputs(x)
-    size = math.prod(points.shape[1:])
-
-    def along_axis(axis: jax.Array) -> jax.Array:
-        unit = jax.nn.one_hot(axis, size, dtype=points.dtype).reshape(1, *points.shape[1:])
-        return _curvature(fn, points, unit)
-
-    chunk_size = chunking.choose_size(chunk_size, size, points.size)
-    mean, _ = chunking.moments(along_axis, size, chunk_size=chunk_size, like=_values(fn, points))
-    return size * mean
+    return exact_operator(fn, x, diffusion=1.0, chunk_size=chunk_size)
 
 
 def hessian_laplacian(fn: BatchedFn, x: AnyArray) -> jax.Array:
@@ -53,30 +44,17 @@ def hessian_laplacian(fn: BatchedFn, x: AnyArray) -> jax.Array:
     """
     points = checks.inputs(x)
     size = math.prod(points.shape[1:])
-    entries = _values(fn, points).size * size**2
+    entries = values(fn, points).size * size**2
     if entries > _MAX_HESSIAN_ENTRIES:
         raise ValueError(
             f"The Hessians of this batch have {entries:,} entries. Use exact_laplacian, "
             "which gives the same result without forming them."
         )
-    hessian = jax.hessian(lambda flat: _values(fn, flat.reshape(1, *points.shape[1:]))[0])
+    hessian = jax.hessian(lambda flat: values(fn, flat.reshape(1, *points.shape[1:]))[0])
     return jnp.trace(jax.vmap(hessian)(points.reshape(-1, size)), axis1=-2, axis2=-1)
 
 
-@overload
 def stochastic_laplacian(
-    fn: BatchedFn, x: AnyArray, *, key: jax.Array, return_error: Literal[True], **options: Any
-) -> Estimate: ...
-@overload
-def stochastic_laplacian(
-    fn: BatchedFn,
-    x: AnyArray,
-    *,
-    key: jax.Array,
-    return_error: Literal[False] = ...,
-    **options: Any,
-) -> jax.Array: ...
-def stochastic_laplacian(  # type: ignore[misc]
     fn: BatchedFn,
     x: AnyArray,
     *,
@@ -86,7 +64,7 @@ def stochastic_laplacian(  # type: ignore[misc]
     probe: str = "gaussian",
     chunk_size: int | None = None,
     return_error: bool = False,
-) -> jax.Array | Estimate:
+) -> Any:
     """The mean over probes ε of `(fn(x + hε) + fn(x − hε) − 2 fn(x)) / h²`.
 
     It costs two passes a probe in any dimension, and sees kinks. For a smooth function its
@@ -100,46 +78,30 @@ def stochastic_laplacian(  # type: ignore[misc]
         num_probes: M.
         probe: "gaussian" or "rademacher". Signs have the lower variance.
         chunk_size: Probes taken at once. It changes memory and speed, never the draws.
-        return_error: Whether to return an `Estimate`, with the standard error.
+        return_error: Whether to return `.value` and `.standard_error`.
 
     Returns:
-        The `[B, C]` estimates.
+        The `[B, C]` estimates; with `return_error`, an `Estimate` of them.
 
     >>> fn = lambda x: (x**2).sum(1, keepdims=True)
     >>> key = jax.random.key(0)
     >>> stochastic_laplacian(fn, jnp.ones((1, 3)), key=key, step=0.5, probe="rademacher").tolist()
     [[6.0]]
     """
-    points = checks.inputs(x)
-    checks.positive("step", step)
-    checks.count("num_probes", num_probes)
-    draw = probes.sampler(probe, key, points)
-    centre = _values(fn, points)
-
-    def term(index: jax.Array) -> jax.Array:
-        shift = step * draw(index)
-        return second_difference(fn(points + shift), fn(points - shift), centre, step)
-
-    chunk_size = chunking.choose_size(chunk_size, num_probes, points.size)
-    return probes.average(
-        term, num_probes, chunk_size=chunk_size, like=centre, return_error=return_error
+    return stochastic_operator(
+        fn,
+        x,
+        key=key,
+        diffusion=1.0,
+        step=step,
+        num_probes=num_probes,
+        probe=probe,
+        chunk_size=chunk_size,
+        return_error=return_error,
     )
 
 
-@overload
 def hutchinson_laplacian(
-    fn: BatchedFn, x: AnyArray, *, key: jax.Array, return_error: Literal[True], **options: Any
-) -> Estimate: ...
-@overload
-def hutchinson_laplacian(
-    fn: BatchedFn,
-    x: AnyArray,
-    *,
-    key: jax.Array,
-    return_error: Literal[False] = ...,
-    **options: Any,
-) -> jax.Array: ...
-def hutchinson_laplacian(  # type: ignore[misc]
     fn: BatchedFn,
     x: AnyArray,
     *,
@@ -148,7 +110,7 @@ def hutchinson_laplacian(  # type: ignore[misc]
     probe: str = "rademacher",
     chunk_size: int | None = None,
     return_error: bool = False,
-) -> jax.Array | Estimate:
+) -> Any:
     """The mean over probes ε of `εᵀ ∇²fn ε`, by forward mode (Hutchinson, 1989).
 
     It is the limit of `stochastic_laplacian` as h goes to 0, and takes the same arguments
@@ -160,40 +122,11 @@ def hutchinson_laplacian(  # type: ignore[misc]
     """
     points = checks.inputs(x)
     checks.count("num_probes", num_probes)
-    draw = probes.sampler(probe, key, points)
+    sample, row_keys = probes.sampler(probe), keys.per_example(key, len(points))
     return probes.average(
-        lambda index: _curvature(fn, points, draw(index)),
+        lambda index: curvature(fn, points, sample(keys.fold(row_keys, index), points)),
         num_probes,
         chunk_size=chunking.choose_size(chunk_size, num_probes, points.size),
-        like=_values(fn, points),
+        like=values(fn, points),
         return_error=return_error,
     )
-
-
-def second_difference(
-    ahead: jax.Array, behind: jax.Array, centre: jax.Array, step: Scalar
-) -> jax.Array:
-    """The three-point stencil. Differences come first, since those of near numbers are exact."""
-    return ((ahead - centre) + (behind - centre)) / step**2
-
-
-def _curvature(fn: BatchedFn, x: jax.Array, direction: jax.Array) -> jax.Array:
-    direction = direction + jnp.zeros_like(x)
-
-    def slope(point: jax.Array) -> jax.Array:
-        return jax.jvp(lambda at: _values(fn, at), (point,), (direction,))[1]
-
-    return jax.jvp(slope, (x,), (direction,))[1]
-
-
-def _values(fn: BatchedFn, x: jax.Array) -> jax.Array:
-    """`fn(x)`, checked, in the precision of `x` or better."""
-    values = fn(x)
-    shape = getattr(values, "shape", None)
-    if shape is None or shape[:1] != (len(x),):
-        got = f"a {type(values).__name__}" if shape is None else f"shape {shape}"
-        raise ValueError(
-            f"fn must return one row for each of the {len(x)} examples, got {got}. "
-            "Wrap a function of one example in jax.vmap."
-        )
-    return values.astype(jnp.promote_types(values.dtype, x.dtype))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pdejax.ops import checks, chunking, keys
+from pdejax.pde.coefficients import Sampler
 
 _SAMPLERS = {"gaussian": keys.normal_like, "rademacher": keys.rademacher_like}
 PROBES = tuple(_SAMPLERS)
@@ -21,11 +22,9 @@ class Estimate:
     standard_error: jax.Array
 
 
-def sampler(probe: str, key: jax.Array, x: jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """Returns `draw(index)`: one probe for each row of `x`, fixed by its key and `index`."""
+def sampler(probe: str) -> Sampler:
     checks.choice("probe", probe, PROBES)
-    row_keys = keys.per_example(key, len(x))
-    return lambda index: _SAMPLERS[probe](keys.fold(row_keys, index), x)
+    return _SAMPLERS[probe]
 
 
 def average(

@@ -36,3 +36,17 @@ def plot_mean(axis: Any, records: Rows, x: str, y: str, *, label: str, scale: fl
     spread = [group.std(ddof=min(1, len(group) - 1)) for group in groups]
     means = [group.mean() for group in groups]
     axis.errorbar(xs, means, spread, marker="o", markersize=4, capsize=2, label=label)
+
+
+def clean_against_robust(records: Rows, name: str, clean: str, robust: str) -> Figure:
+    """A point for each distinct `name`, at the mean of its records, with their spread."""
+    figure, ((axis,),) = panels(1, 1, size=(7.2, 4.2))
+    for index, label in enumerate(dict.fromkeys(record[name] for record in records)):
+        points = 100 * np.array([(r[clean], r[robust]) for r in records if r[name] == label])
+        dx, dy = points.std(0, ddof=min(1, len(points) - 1))
+        marker = "osD^vP*"[index % 7]
+        axis.errorbar(*points.mean(0), dy, dx, marker, elinewidth=0.6, markersize=7, label=label)
+    axis.set(xlabel=f"{clean}, %", ylabel=f"{robust}, %")
+    axis.grid(alpha=0.3)
+    figure.legend(loc="outside right center", fontsize=8)
+    return figure

@@ -30,11 +30,25 @@ def save(stem: Path, table: str, rows: Rows) -> None:
         writer.writerows(rows)
 
 
-def mean_and_spread(fractions: Sequence[float]) -> str:
+def _mean_and_spread(fractions: Sequence[float]) -> str:
     """In percent, with the standard deviation if there are several."""
     percent = 100 * np.asarray(fractions)
     spread = f" ± {percent.std(ddof=1):.1f}" if len(percent) > 1 else ""
     return f"{percent.mean():.1f}{spread}"
+
+
+def summary(records: Rows, name: str, measures: Mapping[str, str]) -> str:
+    """A row for each distinct `name`, and a column, under its title, for each measure."""
+    return markdown(
+        [
+            {name.capitalize(): value}
+            | {
+                title: _mean_and_spread([r[key] for r in records if r[name] == value])
+                for key, title in measures.items()
+            }
+            for value in dict.fromkeys(record[name] for record in records)
+        ]
+    )
 
 
 def length(value: float) -> str:
@@ -77,5 +91,21 @@ def measurements(found: Rows) -> str:
                 "Examples": f"{m['num_examples']:,} {m['split']}",
             }
             for m in sorted(found, key=lambda m: _ORDER.index(m["kind"]))
+        ]
+    )
+
+
+def solution_distances(found: Rows) -> str:
+    return markdown(
+        [
+            {
+                "t": f"{m['settings']['time']:g}",
+                "Network to solution": f"{m['distance']:.3f}",
+                "Base to solution": f"{m['base_distance']:.3f}",
+                "Sampling error": f"{m['sampling_error']:.3f}",
+                "Same class, %": f"{100 * m['agreement']:.1f}",
+                "Solution's accuracy, %": f"{100 * m['accuracy']:.1f}",
+            }
+            for m in found
         ]
     )

@@ -11,8 +11,9 @@ from jax import lax
 
 from pdejax.ops import keys
 from pdejax.ops.losses import cross_entropy
-from pdejax.robustness.margins import Best, margin, pick, where_rows
-from pdejax.robustness.threat import Threat, per_row
+from pdejax.ops.rows import per_row, where_rows
+from pdejax.robustness.margins import Best, margin, pick
+from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim
 
 _NEW_STEP_SHARE = 0.75  # α: the rest of a move repeats the last one.

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pdejax.ops.rows import row_norm
 from pdejax.robustness.margins import margin
-from pdejax.robustness.threat import row_norm
 from pdejax.robustness.victim import Victim
 
 # `run(kernel, victim, *arrays)`: the kernel over all rows, on the host.

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.robustness.margins import clearly_wrong, pick, where_rows
-from pdejax.robustness.threat import Threat, per_row, row_norm
+from pdejax.ops.rows import per_row, row_norm, where_rows
+from pdejax.robustness.margins import clearly_wrong, pick
+from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim
 
 _MAX_BIAS = 0.1  # α: how far a step may lean toward the clean point.

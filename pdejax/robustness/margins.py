@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdejax.robustness.threat import per_row
+from pdejax.ops.rows import where_rows
 from pdejax.robustness.victim import Victim
 
 # A search goes on until a wrong class leads by this share of the largest logit, so that its
@@ -27,10 +27,6 @@ def clearly_wrong(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """NaN counts as wrong."""
     scale = jnp.where(jnp.isfinite(logits), jnp.abs(logits), 0).max(1)
     return (margin(logits, labels) > _CLEAR_LEAD * scale) | jnp.isnan(logits).any(1)
-
-
-def where_rows(condition: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
-    return jnp.where(per_row(condition, new), new, old)
 
 
 class Best(NamedTuple):

@@ -8,8 +8,9 @@ from jax import lax
 
 from pdejax.ops import checks, chunking, keys
 from pdejax.ops.losses import cross_entropy, in_range
+from pdejax.ops.rows import per_row
 from pdejax.ops.types import AnyArray, Bounds, Scalar
-from pdejax.robustness.threat import Threat, per_row
+from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim
 
 

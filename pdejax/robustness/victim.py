@@ -1,7 +1,6 @@
 """A classifier under attack: deterministic or random, behind one interface."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from jax import lax
 
 from pdejax.ops import checks
 from pdejax.ops.foreign_convs import fast_in_loops
+from pdejax.ops.losses import log_mean_probability
 from pdejax.ops.rewriting import rewrite
 
 # Maps `[B, C]` logits to `[B]` values that an attack tries to raise.
@@ -94,7 +94,7 @@ class Victim:
         if self.noise_samples is None:
             return draw(key)
         draws = lax.map(jax.checkpoint(draw), jax.random.split(key, self.noise_samples))
-        return jax.nn.logsumexp(jax.nn.log_softmax(draws), axis=0) - math.log(self.noise_samples)
+        return log_mean_probability(draws)
 
 
 def _pass_through(name: str, params: dict[str, Any]) -> Callable[..., jax.Array] | None:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +12,53 @@ import numpy as np
 
 from pdejax.data.dataset import as_float
 from pdejax.models import Network, Weights
-from pdejax.ops import checks, chunking
+from pdejax.ops import checks, chunking, keys
+from pdejax.ops.losses import log_mean_probability
 from pdejax.ops.types import AnyArray, Bounds
 from pdejax.training.run_folder import Run
+
+NUM_DRAWS = 20
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Classifier:
-    """`fn(x) -> logits`. It is a pytree, so `jit` can take it as an argument."""
+    """`fn(x) -> logits`. It is a pytree, so `jit` can take it as an argument.
+
+    A random network gives the log of its mean probability over `num_draws` fixed draws, which
+    are the same for every row and every call.
+    """
 
     weights: Weights = dataclasses.field(repr=False)
     network: Network = dataclasses.field(metadata={"static": True})
     bounds: Bounds = dataclasses.field(metadata={"static": True})
+    num_draws: int = dataclasses.field(default=NUM_DRAWS, metadata={"static": True})
 
     def __call__(self, x: AnyArray) -> jax.Array:
+        return _predict(self.network, self.num_draws, self.weights, self._checked(x))
+
+    @property
+    def is_random(self) -> bool:
+        return self.network.noise is not None
+
+    def at_time(self, time: float) -> "Classifier":
+        network = dataclasses.replace(self.network, final_time=float(time))
+        return dataclasses.replace(self, network=network)
+
+    def random(self) -> Callable[..., jax.Array]:
+        """The random network itself, `fn(x, *, key)`, with fresh noise for each row."""
+        return jax.tree_util.Partial(Classifier._draw, self)
+
+    def noiseless(self) -> Callable[..., jax.Array]:
+        return jax.tree_util.Partial(Classifier._draw, self, key=None)
+
+    def _draw(self, x: AnyArray, *, key: jax.Array | None) -> jax.Array:
+        x = self._checked(x)
+        return _apply(
+            self.network, self.weights, x, None if key is None else keys.per_example(key, len(x))
+        )
+
+    def _checked(self, x: AnyArray) -> jax.Array:
         x = x if isinstance(x, jax.Array) else np.asarray(x)
         expected = self.network.input_shape
         if x.shape[1:] != expected:
@@ -41,14 +74,29 @@ class Classifier:
                 f"x reaches {known.max():g}, but this model takes floats in [0, 1] or uint8. "
                 "Divide by 255."
             )
-        return _apply(self.network, self.weights, x)
+        return x
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(network: Network, weights: Weights, x: jax.Array) -> jax.Array:
+def _apply(
+    network: Network, weights: Weights, x: jax.Array, row_keys: jax.Array | None
+) -> jax.Array:
     size = chunking.choose_size(None, len(x), x.size // len(x))
-    logits: jax.Array = chunking.map_rows(lambda x: network.apply(*weights, x), x, chunk_size=size)
+    logits: jax.Array = chunking.map_rows(
+        lambda x, key: network.apply(*weights, x, key=key), x, row_keys, chunk_size=size
+    )
     return logits
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _predict(network: Network, num_draws: int, weights: Weights, x: jax.Array) -> jax.Array:
+    if network.noise is None:
+        return _apply(network, weights, x, None)
+    draws = jax.lax.map(
+        lambda key: _apply(network, weights, x, jnp.broadcast_to(key, len(x))),
+        jax.random.split(jax.random.key(0), num_draws),
+    )
+    return log_mean_probability(draws)
 
 
 def restore(run: Run, stage_name: str = "main") -> Classifier:
@@ -71,25 +119,38 @@ def restore(run: Run, stage_name: str = "main") -> Classifier:
 
 
 def load_model(
-    workdir: str | os.PathLike[str], *, stage: str = "main", time: float | None = None
-) -> Classifier:
+    workdir: str | os.PathLike[str],
+    *,
+    stage: str = "main",
+    time: float | None = None,
+    random: bool = False,
+    num_draws: int = NUM_DRAWS,
+) -> Callable[..., jax.Array]:
     """The final classifier of a run, as `fn(x) -> logits`. It needs no data set.
 
     `fn` takes floats in input units, or uint8 images, and works under every JAX transformation.
+    For a random network it is the log of the mean probability over fixed draws.
 
     Args:
         workdir: The run folder.
         stage: "main", or "base" for the natural network that a two-stage run began with.
         time: For a network with a time input, gives `g(·, time)` instead of `g(·, T)`.
+        random: Gives a random network itself, `fn(x, *, key)`, for attacks and certificates.
+        num_draws: The number of fixed draws.
     """
     checks.choice("stage", stage, ("main", "base"))
+    checks.count("num_draws", num_draws)
     run = Run.open(workdir)
     if stage == "base" and not run.config.method.needs_base:
         raise ValueError(f"{run.folder} was trained in one stage; leave out stage='base'.")
-    fn = restore(run, stage)
-    if time is None:
-        return fn
-    checks.non_negative("time", time)
-    if fn.network.final_time is None:
-        raise ValueError(f"The {stage} network of {run.folder} has no time input; leave out time.")
-    return dataclasses.replace(fn, network=dataclasses.replace(fn.network, final_time=float(time)))
+    fn = dataclasses.replace(restore(run, stage), num_draws=num_draws)
+    if time is not None:
+        checks.non_negative("time", time)
+        if fn.network.final_time is None:
+            raise ValueError(
+                f"The {stage} network of {run.folder} has no time input; leave out time."
+            )
+        fn = fn.at_time(time)
+    if random and not fn.is_random:
+        raise ValueError(f"The network of {run.folder} has no noise; leave out random=True.")
+    return fn.random() if random else fn

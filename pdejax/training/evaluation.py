@@ -16,7 +16,7 @@ from pdejax.robustness.audit import Audit
 from pdejax.robustness.certify import certify, check_budget
 from pdejax.robustness.threat import NORMS, Threat
 from pdejax.training import results, scoring
-from pdejax.training.classifier import restore
+from pdejax.training.classifier import NUM_DRAWS, restore
 from pdejax.training.results import Measurement
 from pdejax.training.run_folder import Run
 
@@ -70,12 +70,13 @@ class Attack:
 
 
 @dataclasses.dataclass(frozen=True)
-class Smoothing:
+class Certification:
     """How to certify."""
 
     noise_std: float | None = option(
         None,
-        "The smoothing noise, in input units. By default 0.12 on images, and 0.3 on half-moon.",
+        "The smoothing noise, in input units. By default the one that the run was trained "
+        "under, else 0.12 on images and 0.3 on half-moon.",
         check=checks.positive,
     )
     num_samples: int = option(10_000, "Votes for each example.", check=checks.count)
@@ -93,7 +94,9 @@ class Evaluation:
     Each figure joins `found`, and `results.json`, as soon as it is known.
     """
 
-    def __init__(self, run: Run, dataset: Dataset, seed: int = 0) -> None:
+    def __init__(
+        self, run: Run, dataset: Dataset, seed: int = 0, num_draws: int = NUM_DRAWS
+    ) -> None:
         if checksum(dataset) != run.data.checksum:
             raise ValueError(
                 f"This {dataset.name} is not the data that {run.folder} was trained on "
@@ -101,19 +104,21 @@ class Evaluation:
             )
         train, held = hold_out(dataset.train, run.config.validation_size, run.config.data_seed)
         self.split_name, self.split = ("validation", held) if len(held) else ("test", dataset.test)
-        self.run, self.dataset, self.fn = run, dataset, restore(run)
+        self.run, self.dataset = run, dataset
+        self.fn = dataclasses.replace(restore(run), num_draws=num_draws)
         self.found: list[Measurement] = []
-        self._train, self._seed = train[:_TRAIN_EXAMPLES], seed
+        self.train, self._seed = train, seed
 
     def clean(self) -> Measurement:
-        self._keep(results.measurement("clean", "train", scoring.clean(self.fn, self._train)[0]))
+        fitted = scoring.clean(self.fn, self.train[:_TRAIN_EXAMPLES])[0]
+        self._keep(results.measurement("clean", "train", fitted, **self._draws))
         found = self._record("clean", scoring.clean(self.fn, self.split)[0])
         _warn_of_collapse(self.run, found["accuracy"], self.split)
         return found
 
     def pgd(self, attack: Attack) -> Measurement:
         settings = attack.pgd(self.dataset)
-        robust = scoring.under_pgd(self.fn, self.split[: attack.num_examples], settings)
+        robust = scoring.under_pgd(self.fn, self.split[: attack.num_examples], settings, self._seed)
         return self._record("pgd", robust, **_describe(settings))
 
     def audit(self, attack: Attack, level: str) -> Audit:
@@ -130,7 +135,9 @@ class Evaluation:
         standing, points = {"pgd": True, "audit": True}, []
         for epsilon in sorted({min(share * float(threat.epsilon), widest) for share in _CURVE}):
             scaled = dataclasses.replace(attack, epsilon=epsilon, step_size=None)
-            robust = {"pgd": scoring.under_pgd(self.fn, examples, scaled.pgd(self.dataset))}
+            robust = {
+                "pgd": scoring.under_pgd(self.fn, examples, scaled.pgd(self.dataset), self._seed)
+            }
             if level is not None:
                 robust["audit"] = self._audit(scaled, level).robust
             for name, now in robust.items():
@@ -140,16 +147,22 @@ class Evaluation:
                 points.append(self._record("curve", both, **settings))
         return points
 
-    def certify(self, smoothing: Smoothing) -> np.ndarray:
+    def certify(self, certification: Certification) -> np.ndarray:
         """Each example's certified radius; -inf where the vote is wrong or abstains."""
-        noise_std = smoothing.noise_std or _NOISE_STD[self.dataset.is_images]
+        trained_under = self.run.config.method.input_noise_std()
+        noise_std = certification.noise_std or trained_under or _NOISE_STD[self.dataset.is_images]
+        # The certificate's own noise stands in for a network's input noise. Any other stays on.
+        inner_noise = self.fn.is_random and trained_under is None
+        fn, draws = (self.fn.random(), 1) if inner_noise else (self.fn.noiseless(), None)
         settings: dict[str, Any] = {
             "noise_std": noise_std,
-            "num_samples": smoothing.num_samples,
-            "alpha": smoothing.alpha,
+            "num_samples": certification.num_samples,
+            "alpha": certification.alpha,
         }
-        examples, key = self.split[: smoothing.num_certified], jax.random.key(self._seed)
-        found = certify(self.fn, as_float(examples.inputs), key=key, progress=True, **settings)
+        examples, key = self.split[: certification.num_certified], jax.random.key(self._seed)
+        found = certify(
+            fn, as_float(examples.inputs), key=key, noise_samples=draws, progress=True, **settings
+        )
         radii = np.where(found.prediction == examples.labels, found.radius, -np.inf)
         notes = {"abstained": int((found.prediction < 0).sum())}
         for radius in (round(share * noise_std, 10) for share in _RADII):
@@ -157,6 +170,28 @@ class Evaluation:
                 "certified", radii >= radius, notes, radius=radius, **settings, seed=self._seed
             )
         return radii
+
+    def accuracy(self, attack: Attack, level: str | None = None) -> float:
+        """Under PGD or, given a level, the audit; from `results.json` if it is already there."""
+        settings = attack.pgd(self.dataset)
+        wanted = {
+            "kind": "pgd" if level is None else "audit",
+            "split": self.split_name,
+            "num_examples": min(attack.num_examples, len(self.split)),
+            **(
+                _describe(settings) if level is None else {**_ball(settings.threat), "level": level}
+            ),
+            **self._draws,
+        }
+        stored = results.matching(self.run.results().get("measurements", []), wanted)
+        if stored:
+            return float(stored[-1]["accuracy"])
+        self.pgd(attack) if level is None else self.audit(attack, level)
+        return float(self.found[-1]["accuracy"])
+
+    @property
+    def _draws(self) -> dict[str, Any]:
+        return {"num_draws": self.fn.num_draws} if self.fn.is_random else {}
 
     def _audit(self, attack: Attack, level: str) -> Audit:
         examples, threat = self.split[: attack.num_examples], attack.pgd(self.dataset).threat
@@ -166,11 +201,17 @@ class Evaluation:
         self, kind: str, correct: np.ndarray, notes: dict[str, Any] | None = None, **settings: Any
     ) -> Measurement:
         return self._keep(
-            results.measurement(kind, self.split_name, correct, **settings) | (notes or {})
+            results.measurement(kind, self.split_name, correct, **settings, **self._draws)
+            | (notes or {})
         )
 
     def _keep(self, found: Measurement) -> Measurement:
         self.found.append(found)
+        self.store(found)
+        return found
+
+    def store(self, found: Measurement) -> None:
+        """Figures of an unfinished run are shown, and never stored."""
         if self.run.is_finished():
             paper, split = Attack().pgd(self.dataset), {"split": self.split_name}
             headlines = {
@@ -180,7 +221,6 @@ class Evaluation:
                 "train": {"kind": "clean", "split": "train"},
             }
             results.store(self.run, found, headlines)
-        return found
 
 
 def _ball(threat: Threat) -> dict[str, Any]:

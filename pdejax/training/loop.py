@@ -97,7 +97,9 @@ class _Runner:
         self._rates = optimizers.learning_rates(job.stage, run.num_steps(job.stage))
         self._seed = (run.config.seed, job.stream)
         key = jax.random.fold_in(jax.random.key(run.config.seed), job.stream)
-        context = Context(job.method, key, train.inputs, train.labels, job.base)
+        context = Context(
+            job.method, key, train.inputs, train.labels, job.base, job.method.prepare(train)
+        )
         everywhere = devices.replicated(self._num_devices)
         self._context = jax.device_put(context, everywhere)
         self.state = jax.device_put(jax.device_get(state), everywhere)  # A copy, to be donated.

@@ -6,18 +6,19 @@ from typing import Any
 from pdejax.data import Dataset
 from pdejax.data.sources import locate
 from pdejax.methods import METHODS
+from pdejax.methods.method import Situation
 from pdejax.ops import checks, options
 from pdejax.training.config import PRESETS, Config, Stage
 
-# Natural training, by flag name. A method's own `defaults` go on top, for its own stage.
+# By flag name. A method's own `defaults` go on top, for its own stage.
 # docs/results.md gives the running time and the accuracy of each.
 _VECTORS = {
     "model": "mlp",
-    "epochs": 800,
+    "epochs": 400,
     "batch_size": 100,
     "optimizer": "adam",
     "learning_rate": 1e-3,
-    "schedule": "constant",
+    "schedule": "cosine",
     "weight_decay": 0.0,
     "augment": False,
 }
@@ -42,9 +43,11 @@ def make_config(
     checks.choice("method", method, METHODS)
     checks.choice("preset", preset, PRESETS)
     kind = METHODS[method]
-    natural = _IMAGES[preset] if dataset.is_images else _VECTORS
-    values = {"warm_start": kind.needs_base and preset == "quick", **natural}
-    values |= kind.defaults(preset, dataset.is_images) | settings
+    shared = _IMAGES[preset] if dataset.is_images else _VECTORS
+    situation = Situation(preset, dataset.is_images, settings)
+    natural = shared | METHODS["natural"].defaults(situation)
+    values = {"warm_start": kind.needs_base and preset == "quick", **shared}
+    values |= kind.defaults(situation) | settings
     if values.get("base_run") is not None:
         values["base_run"] = str(Path(values["base_run"]).expanduser().absolute())
     trains_base = kind.needs_base and values.get("base_run") is None
@@ -67,6 +70,7 @@ def make_config(
         raise ValueError(
             f"--model={config.model} needs images; use --model=mlp for {dataset.name}."
         )
+    config.method.check(dataset.bounds)
     return config
 
 

@@ -31,6 +31,11 @@ def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> 
     }
 
 
+def matching(measurements: list[Measurement], wanted: dict[str, Any]) -> list[Measurement]:
+    """Those that have all the wanted fields and settings."""
+    return [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
+
+
 def store(run: Run, new: Measurement, headlines: dict[str, dict[str, Any]]) -> None:
     """Adds a measurement to `results.json`; it replaces only an earlier one of the same thing.
 
@@ -43,7 +48,7 @@ def store(run: Run, new: Measurement, headlines: dict[str, dict[str, Any]]) -> N
 
     chosen = {}
     for name, wanted in headlines.items():
-        matches = [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
+        matches = matching(measurements, wanted)
         if matches:
             chosen[name] = max(matches, key=lambda m: (m["num_examples"], -m["accuracy"]))
     record = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from pdejax.ops.progress import progress_bar
 from pdejax.robustness.audit import Audit, audit
 from pdejax.robustness.pgd import pgd
 from pdejax.robustness.threat import Threat
+from pdejax.training.classifier import Classifier
 
 # A classifier that is a pytree: a `Classifier`, or a function in a `jax.tree_util.Partial`.
 Scorable = Callable[[jax.Array], jax.Array]
@@ -35,7 +37,7 @@ def clean(fn: Scorable, split: Split) -> tuple[np.ndarray, np.ndarray]:
     return correct, loss
 
 
-def under_pgd(fn: Scorable, split: Split, settings: PgdSettings) -> np.ndarray:
+def under_pgd(fn: Scorable, split: Split, settings: PgdSettings, seed: int = 0) -> np.ndarray:
     """Whether each example is correct both as it is and at PGD's last iterate."""
     robust = clean(fn, split)[0].copy()
     standing = split[robust]
@@ -46,6 +48,7 @@ def under_pgd(fn: Scorable, split: Split, settings: PgdSettings) -> np.ndarray:
                 (fn, settings),
                 standing.inputs,
                 standing.labels,
+                jax.random.split(jax.random.key(seed), len(standing)),
                 per_device=_per_device(split, chunks=1),
                 on_batch=bar.update,
             )
@@ -54,7 +57,16 @@ def under_pgd(fn: Scorable, split: Split, settings: PgdSettings) -> np.ndarray:
 
 def audited(fn: Scorable, split: Split, threat: Threat, level: str, seed: int) -> Audit:
     x, key = as_float(split.inputs), jax.random.key(seed)
-    return audit(fn, x, split.labels, key=key, level=level, progress=True, **vars(threat))
+    return audit(
+        x=x, labels=split.labels, key=key, level=level, progress=True, **vars(threat), **_target(fn)
+    )
+
+
+def _target(fn: Scorable) -> dict[str, Any]:
+    """A random network is attacked through fresh noise, not through its fixed draws."""
+    if isinstance(fn, Classifier) and fn.is_random:
+        return {"fn": fn.random(), "noise_samples": fn.num_draws}
+    return {"fn": fn}
 
 
 def _per_device(split: Split, chunks: int) -> int:
@@ -67,15 +79,16 @@ def _clean(fn: Scorable, inputs: jax.Array, labels: jax.Array) -> tuple[jax.Arra
 
 
 def _attacked(
-    shared: tuple[Scorable, PgdSettings], inputs: jax.Array, labels: jax.Array
+    shared: tuple[Scorable, PgdSettings], inputs: jax.Array, labels: jax.Array, row_keys: jax.Array
 ) -> jax.Array:
     fn, settings = shared
     adversarial = pgd(
-        fn,
-        as_float(inputs),
-        labels,
+        x=as_float(inputs),
+        labels=labels,
+        key=row_keys,
         step_size=settings.step_size,
         num_steps=settings.num_steps,
         **vars(settings.threat),
+        **_target(fn),
     )
     return is_correct(fn(adversarial), labels)

@@ -53,6 +53,7 @@ class Context(NamedTuple):
     inputs: Any
     labels: Any
     base: Weights | None
+    prepared: PyTree = None
 
 
 Step = Callable[[State, Context, jax.Array, jax.Array], tuple[State, Metrics]]
@@ -100,7 +101,7 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
             base_logits = None
             if plan.base_network is not None and context.base is not None:
                 base_logits = plan.base_network.apply(*context.base, group[0])
-            batch = Batch(*group, plan.bounds, base_logits)
+            batch = Batch(*group, plan.bounds, base_logits, context.prepared)
             return _gradient(context.method, network, state.weights, batch)
 
         means = _mean_over(on_group, groups)

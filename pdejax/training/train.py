@@ -1,7 +1,9 @@
 """A whole run: the base stage if the method needs one, then the main stage."""
 
 import dataclasses
+import json
 import os
+import zlib
 from pathlib import Path
 
 import jax
@@ -55,12 +57,19 @@ def train(config: Config, dataset: Dataset, workdir: str | os.PathLike[str]) -> 
     return run
 
 
-def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path, base_dir: Path) -> Run:
-    """As `train`, with the base stage as a run of its own in `base_dir`, for others to share."""
+def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path, parent: Path) -> Run:
+    """As `train`, with the base stage as a run of its own under `parent`, for others to share."""
     if config.base_stage is not None:
+        base_dir = base_folder(config, parent)
         train(natural_twin(config), dataset, base_dir)
         config = dataclasses.replace(config, base_stage=None, base_run=str(base_dir.absolute()))
     return train(config, dataset, workdir)
+
+
+def base_folder(config: Config, parent: Path) -> Path:
+    """Named by the base stage's settings, so that just the runs that agree on them share it."""
+    settings = {**natural_twin(config).flat(), "data": None}
+    return parent / f"base_{config.model}_{zlib.crc32(json.dumps(settings).encode()):08x}"
 
 
 def natural_twin(config: Config) -> Config:

@@ -129,7 +129,9 @@ assert all(getattr(pdejax, name) for name in pdejax.__all__)
 
 def test_evaluate_audits_draws_curves_and_certifies(moons_run, tmp_path, capsys):
     folder = shutil.copytree(moons_run, tmp_path / "run")
-    assert main(["evaluate", f"--workdir={folder}", "--curve", "--num_samples=500"]) == 0
+    assert (
+        main(["evaluate", f"--workdir={folder}", "--curve", "--num_samples=500", "--solution"]) == 0
+    )
     shown, found = capsys.readouterr().out, results(folder)
     assert shown.index("audited (quick), ℓ∞ 0.2") < shown.index("PGD-20, ℓ∞ 0.2")
     assert 0.5 < found["audited_accuracy"] <= found["pgd_accuracy"] < found["clean_accuracy"]
@@ -144,6 +146,9 @@ def test_evaluate_audits_draws_curves_and_certifies(moons_run, tmp_path, capsys)
         assert accuracies == sorted(accuracies, reverse=True)
         assert accuracies[0] > 0.7 > accuracies[-1]
         assert all(m["interval"][0] <= m["accuracy"] < m["interval"][1] for m in line)
+    first, *_, last = (m for m in found["measurements"] if m["kind"] == "solution")
+    assert first["base_distance"] < 1e-3
+    assert last["distance"] < last["base_distance"]
 
     assert main(["evaluate", f"--workdir={folder}", "--num_samples=5"]) == 1
     assert "The least that can is 10" in capsys.readouterr().err

@@ -1,7 +1,10 @@
 import csv
 
-from experiments import cifar, half_moon, theory
+import pytest
+
+from experiments import cifar, compare, half_moon, theory
 from pdejax.cli import program
+from pdejax.training.run_folder import Run
 
 
 def run(module, *arguments):
@@ -41,8 +44,8 @@ def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_
     table = rows(tmp_path / "cifar10" / "table1.csv")
     assert [row["Source"] for row in table] == ["measured, paper preset", "published"] * 2
     assert [row["Clean"] for row in table[1::2]] == ["84.78", "82.49"]
-    runs = {path.parent.name for path in tmp_path.glob("*/*/config.json")}
-    assert runs == {"natural_resnet20", "row2", "row3"}
+    runs = sorted(path.parent.name[:13] for path in tmp_path.glob("*/*/config.json"))
+    assert runs == ["base_resnet20", "row2", "row3"]
 
 
 def test_theory(tmp_path):
@@ -58,3 +61,29 @@ def test_theory(tmp_path):
     assert 0.5 * mild["vote_distance"] < mild["sound_radius"] < mild["vote_distance"]
     assert mild["violated"] == 0 < strong["violated"]
     assert (tmp_path / "theory.png").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
+    methods = "--methods=natural,heat:weight=0.5,dropout"
+    small = [
+        "--epochs=20",
+        "--base_epochs=20",
+        "--audit=quick",
+        "--num_draws=3",
+        "--num_audited=100",
+    ]
+    arguments = ["--data=moons", f"--workdir={tmp_path}", methods, *small]
+    assert run(compare, *arguments) == 0
+    first = rows(tmp_path / "moons" / "table2.csv")
+    assert [row["Method"] for row in first] == ["natural", "heat:weight=0.5", "dropout"]
+    assert all(0.5 < float(row["PGD, ℓ∞ 0.2"]) < float(row["Clean"]) for row in first)
+    assert Run.open(tmp_path / "moons" / "seed0" / "heat_weight=0.5").config.method.weight == 0.5
+    assert (tmp_path / "moons" / "table2.png").exists()
+
+    for name in ("loop.run_steps", "scoring.under_pgd", "scoring.audited"):
+        monkeypatch.setattr(f"pdejax.training.{name}", None)
+    assert run(compare, *arguments) == 0
+    assert rows(tmp_path / "moons" / "table2.csv") == first
+    with pytest.raises(ValueError, match="--consistency has no effect"):
+        run(compare, *arguments, "--consistency=1")

@@ -10,6 +10,7 @@ import pytest
 import pdejax
 from pdejax.models import Network
 from pdejax.pde import probes
+from pdejax.pde.coefficients import Coefficients
 from pdejax.pde.stencil import Stencil
 from tests.support import approx, normal, uniform
 
@@ -47,15 +48,26 @@ def data(size=8):
     return normal(0, size, 3), jnp.arange(size) % 2, jnp.full((size, 2), 0.5)
 
 
-@pytest.mark.parametrize("options", [{}, {"time_step": 0.01}, {"unbiased": True, "num_probes": 2}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"time_step": 0.01, "unbiased": True, "num_probes": 2},
+        {"velocity": lambda x, t: x * t[:, None], "random_times": True},
+    ],
+)
 @pytest.mark.parametrize("shortcut", [False, True])
 def test_every_point_goes_through_the_function_of_the_shared_statistics(shortcut, options, key):
     train, frozen, params, state = functions()
     options = {"weight": 1.0, "diffusion": 0.1, **options}
     frozen_fn = frozen if shortcut else None
-    stateful = pdejax.heat_loss(train, has_state=True, frozen_fn=frozen_fn, **options)
+    stateful = pdejax.convection_diffusion_loss(
+        train, has_state=True, frozen_fn=frozen_fn, **options
+    )
     _, aux = jax.jit(stateful)(params, *data(), key=key, state=state)
-    stateless = pdejax.heat_loss(lambda p, x, t: frozen(p, aux.state, x, t), **options)
+    stateless = pdejax.convection_diffusion_loss(
+        lambda p, x, t: frozen(p, aux.state, x, t), **options
+    )
     _, expected = jax.jit(stateless)(params, *data(), key=key)
 
     assert abs(expected.residual) > 1e-3
@@ -94,8 +106,9 @@ def test_time_derivative_equals_moving_one_examples_time(kind, key):
     else:
         network = Network("resnet8", (8, 8, 1), 2, "silu", final_time=1.0)
         train, (params, state), x = network.apply_train, network.init(key), uniform(0, 100, 8, 8, 1)
-    times = jnp.stack([jnp.zeros(100), jnp.ones(100)])
-    stencil = Stencil(x, times, probes.sampler("gaussian", key, x), 1e-3, 1, 1, "logits", None)
+    x, times = jnp.concatenate([x, x]), jnp.repeat(jnp.array([0.0, 1.0]), 100)
+    local, row_keys = Coefficients(1.0).at(x, times), jax.random.split(key, 200)
+    stencil = Stencil(x, times, local, row_keys, probes.sampler("gaussian"), 1e-3, output="logits")
     model = jax.jit(lambda x, t: train(params, state, x, t))
     if kind == "linen":
         rate = stencil.evaluate_jointly(model)[0].rate
@@ -104,11 +117,11 @@ def test_time_derivative_equals_moving_one_examples_time(kind, key):
         rate = stencil.evaluate_frozen(model, freeze)[0].rate
 
     def moved(delta):  # The first example moves; the statistics follow it by one part in 200.
-        return model(jnp.concatenate([x, x]), times.ravel().at[0].add(delta))[0][0]
+        return model(x, times.at[0].add(delta))[0][0]
 
     expected = (moved(1e-4) - moved(-1e-4)) / 2e-4
     assert np.linalg.norm(expected) > 0.05
-    assert np.linalg.norm(rate[0, 0] - expected) < 0.15 * np.linalg.norm(expected)
+    assert np.linalg.norm(rate[0] - expected) < 0.15 * np.linalg.norm(expected)
 
 
 def test_a_model_that_returns_no_state_is_named(key):

@@ -11,8 +11,8 @@ from jax.tree_util import Partial
 
 import pdejax
 from pdejax.data.dataset import as_float
+from pdejax.ops.rows import row_norm
 from pdejax.robustness import suite
-from pdejax.robustness.threat import row_norm
 from tests.support import normal, uniform
 
 KEY = jax.random.key(0)

@@ -10,7 +10,8 @@ from jax.sharding import PartitionSpec as P
 
 import pdejax
 from pdejax.ops import devices
-from pdejax.robustness.threat import Threat, row_norm
+from pdejax.ops.rows import row_norm
+from pdejax.robustness.threat import Threat
 from pdejax.training import scoring
 from tests.support import normal, uniform
 

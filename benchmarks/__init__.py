@@ -1,0 +1,1 @@
+"""Speed and memory; run each with `python -m benchmarks.NAME`, with nothing else running."""

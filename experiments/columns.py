@@ -1,0 +1,40 @@
+"""The columns of the paper's Tables 1 and 2, with the audit beside each."""
+
+import dataclasses
+
+from pdejax.data import Dataset
+from pdejax.ops import checks
+from pdejax.ops.options import option
+from pdejax.reporting import tables
+from pdejax.robustness.suite import LEVELS
+from pdejax.training.classifier import NUM_DRAWS
+from pdejax.training.evaluation import Attack, Evaluation
+from pdejax.training.run_folder import Run
+
+_IMAGE_BALLS = (("linf", 4 / 255), ("linf", 8 / 255), ("l2", 0.5))
+_MOON_BALLS = (("linf", 0.2),)
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    audit: str = option("standard", "The audit's level.", choices=(*LEVELS, "none"))
+    num_examples: int = option(
+        10_000, "PGD attacks the first so many examples.", check=checks.count
+    )
+    num_audited: int = option(1000, "The audit takes the first so many.", check=checks.count)
+    num_draws: int = option(
+        NUM_DRAWS, "Draws of a random network in each prediction and gradient.", check=checks.count
+    )
+
+    def measure(self, run: Run, dataset: Dataset) -> dict[str, float]:
+        """Each accuracy under its title. Attacks that the run has already had are not repeated."""
+        evaluation = Evaluation(run, dataset, num_draws=self.num_draws)
+        found = {"Clean": evaluation.clean()["accuracy"]}
+        for norm, epsilon in _IMAGE_BALLS if dataset.is_images else _MOON_BALLS:
+            ball = tables.ball(norm, epsilon)
+            attack = Attack(epsilon=epsilon, norm=norm, num_examples=self.num_examples)
+            if self.audit != "none":
+                few = dataclasses.replace(attack, num_examples=self.num_audited)
+                found[f"Audited ({self.audit}), {ball}"] = evaluation.accuracy(few, self.audit)
+            found[f"PGD, {ball}"] = evaluation.accuracy(attack)
+        return found

@@ -1,0 +1,67 @@
+"""Training on adversarial examples: PGD (Madry et al., 2018), and its cheap case, FGSM."""
+
+import dataclasses
+from typing import Any
+
+from jax import lax
+
+from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax.methods.natural import Natural
+from pdejax.models import Network, Weights
+from pdejax.ops import checks
+from pdejax.ops.options import option
+from pdejax.ops.types import Bounds
+from pdejax.robustness.pgd import pgd
+from pdejax.robustness.threat import NORMS, Threat
+
+
+@dataclasses.dataclass(frozen=True)
+class Fgsm(Method):
+    """One step of 1.25 ε from a random start (Wong et al., 2020).
+
+    The attack sees the running statistics, as an attacker of the finished model would.
+    """
+
+    epsilon: float = option(4 / 255, "The radius trained against.", check=checks.non_negative)
+    norm: str = option("linf", "The norm of that radius.", choices=NORMS)
+
+    mend = "a smaller --epsilon, or a smaller --learning_rate"
+
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        if not situation.images:
+            return {"epsilon": 0.2}
+        return {"epsilon": 0.5} if situation.given.get("norm") == "l2" else {}
+
+    def check(self, bounds: Bounds) -> None:
+        Threat(self.epsilon, self.norm, bounds).validate()
+
+    def steps(self) -> tuple[int, float]:
+        """The attack's number of steps, and their length in radii."""
+        return 1, 1.25
+
+    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+        fixed, (num_steps, length) = lax.stop_gradient(weights), self.steps()
+        adversarial = pgd(
+            lambda x: network.apply(*fixed, x),
+            batch.x,
+            batch.labels,
+            epsilon=self.epsilon,
+            step_size=length * self.epsilon,
+            num_steps=num_steps,
+            norm=self.norm,
+            bounds=batch.bounds,
+            random_start=True,
+            key=batch.keys,
+        )
+        return Natural().loss(network, weights, batch._replace(x=adversarial))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pgd(Fgsm):
+    """Several steps from a random start, 2.5 ε long in all."""
+
+    num_steps: int = option(7, "Steps of the attack.", check=checks.count)
+
+    def steps(self) -> tuple[int, float]:
+        return self.num_steps, 2.5 / self.num_steps

@@ -1,0 +1,36 @@
+"""The heat method with a diffusion that follows the covariance of the data."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from pdejax.data import Split
+from pdejax.data.dataset import principal_factor
+from pdejax.methods.heat import Heat
+from pdejax.ops import checks, options
+from pdejax.ops.options import option
+from pdejax.ops.types import PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Anisotropic(Heat):
+    """`D = diffusion · ((1 − s) I + s d C / tr C)`, where C is the data's leading covariance.
+
+    Its trace is that of the heat method's, so `weight`, `diffusion` and `step` mean the same.
+    """
+
+    covariance_share: float = option(0.5, "s, the share of D along the data.", check=options.rate)
+    rank: int = option(256, "The principal components in C, at most.", check=checks.count)
+
+    def prepare(self, train: Split) -> np.ndarray:
+        factor = principal_factor(train, self.rank)
+        return factor / np.sqrt(np.square(factor).sum(-1).mean())
+
+    def equation(self, prepared: PyTree) -> dict[str, Any]:
+        along_data = self.diffusion * self.covariance_share
+        return {
+            "diffusion": self.diffusion * (1 - self.covariance_share),
+            "diffusion_factor": jnp.sqrt(along_data) * prepared,
+        }

@@ -1,0 +1,53 @@
+"""Gaussian augmentation, with or without a consistency term (Jeong and Shin, 2020)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax.models import Network, Weights
+from pdejax.ops import checks, keys
+from pdejax.ops.losses import cross_entropy, log_mean_probability
+from pdejax.ops.options import option
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian(Method):
+    """Trains on `x + s ε` and predicts on `x` itself.
+
+    With `consistency` it draws two views, and adds that times their mean `KL(mean ‖ view)`.
+    """
+
+    noise_std: float = option(0.12, "s, the noise, in input units.", check=checks.positive)
+    consistency: float = option(
+        0.0,
+        "The weight of the consistency term, such as 10.",
+        check=checks.non_negative,
+        static=True,
+    )
+
+    mend = "a smaller --noise_std, --consistency or --learning_rate"
+
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        return {} if situation.images else {"noise_std": 0.3}
+
+    def input_noise_std(self) -> float:
+        return self.noise_std
+
+    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+        count = 2 if self.consistency else 1
+        noise = [keys.normal_like(keys.fold(batch.keys, view), batch.x) for view in range(count)]
+        views = jnp.concatenate([batch.x + self.noise_std * draw for draw in noise])
+        logits, stats = network.apply_train(*weights, views)
+        loss = cross_entropy(logits, jnp.tile(batch.labels, count)).mean()
+        logits = logits.reshape(count, len(batch.x), -1)
+        if not self.consistency:
+            return Outcome(loss, logits[0], stats, {})
+        mean = log_mean_probability(logits)[None]
+        divergence = (jnp.exp(mean) * (mean - jax.nn.log_softmax(logits))).sum(-1).mean()
+        return Outcome(
+            loss + self.consistency * divergence, logits[0], stats, {"divergence": divergence}
+        )

@@ -1,0 +1,99 @@
+"""The examples in the docs and the notebooks run, and the docs name what exists."""
+
+import re
+
+import chex
+import jax
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+
+import pdejax
+from pdejax.cli import evaluate, train
+from pdejax.methods import METHODS
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def run_examples(name):
+    names = {"__name__": __name__}
+    for code in re.findall(r"```python\n(.*?)```", text(name), re.DOTALL):
+        exec(code, names)
+    return names
+
+
+@pytest.fixture(scope="module")
+def how_to():
+    with jax.numpy_rank_promotion("allow"):
+        yield run_examples("docs/your-model.md")
+
+
+@pytest.mark.parametrize("kind", ["plain", "linen", "nnx", "equinox"])
+def test_each_kind_of_model_trains_under_jit_and_differentiates_under_pmap(kind, how_to):
+    losses, state = how_to[f"{kind}_losses"], how_to.get(f"{kind}_state")
+    assert np.mean(losses[-5:]) < 0.7 * losses[0]
+
+    arguments = how_to[f"{kind}_loss"], how_to[f"{kind}_params"], state
+    four, _ = jax.device_get(how_to["parallel_gradient"](*arguments))
+    chex.assert_tree_all_finite(four)
+    if state is None:
+        one, _ = how_to["parallel_gradient"](*arguments, devices=jax.local_devices()[:1])
+        chex.assert_trees_all_close(four, jax.device_get(one), atol=1e-4)
+    else:
+        assert all(((leaf != 0) & (leaf != 1)).all() for leaf in jax.tree.leaves(state))
+
+
+def test_the_random_model_has_a_small_residual(how_to):
+    batch = [how_to[name] for name in ("plain_params", "x", "labels", "base_probs")]
+    assert 0 < jax.jit(how_to["noisy_loss"])(*batch, key=how_to["key"])[1].residual < 1
+
+
+def test_the_readme_example(moons_run, monkeypatch):
+    monkeypatch.chdir(moons_run.parent)
+    found = run_examples("README.md")["found"]
+    assert 0.5 < found.robust.mean() < found.correct.mean()
+
+
+@pytest.mark.parametrize("name", ["laplacians", "half_moon", "your_own_model"])
+def test_a_notebook_runs_and_is_stored_with_its_plots(name, tiny_cifar, monkeypatch):
+    def plots(notebook):
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        return sum("image/png" in output.get("data", {}) for output in outputs)
+
+    monkeypatch.setenv("PDEJAX_SMALL", "1")
+    monkeypatch.setenv("CIFAR10_DIR", str(tiny_cifar))
+    notebook = nbformat.reads(text(f"notebooks/{name}.ipynb"), as_version=4)
+    stored = plots(notebook)
+    assert plots(nbclient.execute(notebook)) == stored > 0
+
+
+def test_every_export_method_and_flag_is_documented():
+    assert [name for name in pdejax.__all__ if f"`{name}(" not in text("docs/api.md")] == []
+    assert [name for name in METHODS if f"| `{name}` |" not in text("docs/methods.md")] == []
+    manual = "".join(map(text, PAGES))
+    names = {
+        flag.name
+        for command in (train, evaluate)
+        for group in command.FLAGS.values()
+        for flag in group
+    }
+    missing = {
+        name for name in names if not re.search(rf"--(no)?{name.removeprefix('base_')}\b", manual)
+    }
+    assert missing <= {"base_run"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text(path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
