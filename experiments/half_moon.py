@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import itertools
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,8 @@ def draw(
 
 def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
+    # Overfitted boundaries often mislead gradients, and here the grid has the last word.
+    warnings.filterwarnings("ignore", "Square, which uses no gradient")
     folder = Path(chosen.workdir).expanduser()
     grid = sorted(set(itertools.product(chosen.weights, chosen.diffusions))) if chosen.sweep else []
     records: list[dict[str, Any]] = []

@@ -15,4 +15,4 @@ def panels(
 
 
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, bbox_inches="tight")

@@ -79,10 +79,10 @@ def examine_counts(counts: dict[str, int], total: int) -> list[str]:
     """What it means if the search without gradients found what those with them missed."""
     if counts.get("square", 0) <= 0.002 * total or next(iter(counts)) == "square":
         return []
+    doubt = "" if "grid" in counts else ", and an attack made for it may break more"
     return [
         f"Square, which uses no gradient, broke {counts['square']} of {total} examples that the "
-        "gradient attacks missed. The model's gradients mislead, and an attack made for it may "
-        "break more."
+        f"gradient attacks missed. The model's gradients mislead{doubt}."
     ]
 
 

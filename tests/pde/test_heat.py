@@ -69,7 +69,9 @@ def test_squaring_adds_the_variance_and_the_product_does_not(num_probes, key):
     def residual(excess, unbiased):
         options = {"num_probes": num_probes, "output": "logits", "unbiased": unbiased}
         loss_fn = pdejax.heat_loss(logits, weight=1.0, diffusion=diffusion, **options)
-        return jax.jit(loss_fn)(excess, *batch(100_000, 2), key=key)[1].residual / 2
+        compiled, data = jax.jit(loss_fn), batch(5000, 2)
+        found = [compiled(excess, *data, key=k)[1].residual for k in jax.random.split(key, 20)]
+        return np.mean(found) / 2
 
     bias = diffusion**2 * 2 * (hessian**2).sum() / num_probes
     assert residual(0.5, unbiased=False) == approx(0.25 + bias, abs=0.05 * bias)
