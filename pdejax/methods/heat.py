@@ -40,12 +40,14 @@ class Heat(Method):
             return {"weight": 0.1, "diffusion": 0.1}
         if situation.preset == "paper":
             return {}
+        # Only a warm start has statistics worth freezing, and live ones need several images.
+        frozen = situation.given.get("freeze_statistics", situation.given.get("warm_start", True))
         return {
             "weight": 0.006,
-            "epochs": 1.5,
+            "epochs": 1,
             "batch_size": 32,
-            "group_size": 1,
-            "freeze_statistics": True,
+            "group_size": 1 if frozen else 8,
+            "freeze_statistics": frozen,
             "optimizer": "adam",
             "learning_rate": 2e-3,
             "warmup": 0.05,
@@ -65,15 +67,19 @@ class Heat(Method):
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
         assert batch.base_logits is not None
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(Heat)}
-        loss_fn = convection_diffusion_loss(
-            network.apply_train,
-            has_state=True,
-            frozen_fn=network.apply,
-            **settings | self.equation(batch.prepared),
-        )
+        settings |= self.equation(batch.prepared)
+        state = weights.stats if weights.stats and not network.freeze_statistics else None
+        if state is None:  # Rows are independent, so the probes can go in chunks.
+            loss_fn = convection_diffusion_loss(
+                lambda params, x, t: network.apply(params, weights.stats, x, t), **settings
+            )
+        else:
+            loss_fn = convection_diffusion_loss(
+                network.apply_train, has_state=True, frozen_fn=network.apply, **settings
+            )
         base_probs = jax.nn.softmax(batch.base_logits)
         loss, aux = loss_fn(
-            weights.params, batch.x, batch.labels, base_probs, key=batch.keys, state=weights.stats
+            weights.params, batch.x, batch.labels, base_probs, key=batch.keys, state=state
         )
         parts = {"initial": aux.initial, "terminal": aux.terminal, "residual": aux.residual}
-        return Outcome(loss, aux.logits, aux.state, parts)
+        return Outcome(loss, aux.logits, aux.state or weights.stats, parts)

@@ -25,7 +25,7 @@ _VECTORS = {
 _IMAGES: dict[str, dict[str, Any]] = {
     "quick": {
         "model": "resnet8",
-        "epochs": 7,
+        "epochs": 6,
         "group_size": 8,
         "learning_rate": 0.2,
         "schedule": "cosine",
