@@ -23,6 +23,7 @@ from pdejax.robustness.pgd import fgsm, pgd
 from pdejax.robustness.theory import theorem2_radius, theorem3_bound
 
 if TYPE_CHECKING:
+    from pdejax.data.corruptions.corrupt import corrupt
     from pdejax.training.classifier import load_model
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ __all__ = [
     "audit",
     "certify",
     "convection_diffusion_loss",
+    "corrupt",
     "exact_laplacian",
     "exact_operator",
     "feynman_kac",
@@ -48,8 +50,8 @@ __all__ = [
     "theorem3_bound",
 ]
 
-# These need Flax or Orbax, which take seconds to import, so they load on first use.
-_LAZY = {"load_model": "pdejax.training.classifier"}
+# These need Flax, Orbax, SciPy or Pillow, which are slow to import, so they load on first use.
+_LAZY = {"corrupt": "pdejax.data.corruptions.corrupt", "load_model": "pdejax.training.classifier"}
 
 
 def __getattr__(name: str) -> Any:
