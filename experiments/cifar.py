@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from experiments.columns import Columns
+from experiments.shared_base import train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.ops import checks
 from pdejax.ops.options import option
 from pdejax.reporting import tables
 from pdejax.training.presets import make_config
-from pdejax.training.train import train_on_shared_base
 
 ROWS = [
     {"model": model, "weight": weight, "diffusion": diffusion}
@@ -73,7 +73,7 @@ def work(given: dict[str, Any]) -> None:
         if name not in chosen.rows and "all" not in chosen.rows:
             continue
         config = make_config(dataset, method="heat", **{"preset": "paper", **given, **row})
-        run = train_on_shared_base(config, dataset, folder / f"row{name}", folder)
+        run = train_on_shared_base(config, dataset, folder / f"row{name}")
         found = columns.measure(run, dataset)
         head = {"Row": name, "Model": config.model, "λ": row["weight"], "D": row["diffusion"]}
         ours = {title: round(100 * float(value), 2) for title, value in found.items()}
@@ -81,8 +81,10 @@ def work(given: dict[str, Any]) -> None:
         theirs = dict(zip([t for t in found if "Audited" not in t], published, strict=True))
         table.append(head | {"Source": "published"} | dict.fromkeys(found, "") | theirs)
 
-    tables.save(folder / "table1", tables.markdown(table), table)
-    print(tables.markdown(table))
+    text = f"{tables.markdown(table)}\n\n{columns.caption(config, dataset)}"
+    part = "" if "all" in chosen.rows else "_rows_" + "_".join(sorted(set(chosen.rows)))
+    tables.save(folder / f"table1{part}", text, table)
+    print(text)
 
 
 FLAGS = {

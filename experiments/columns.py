@@ -8,6 +8,7 @@ from pdejax.ops.options import option
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
 from pdejax.training.classifier import NUM_DRAWS
+from pdejax.training.config import Config
 from pdejax.training.evaluation import Attack, Evaluation
 from pdejax.training.run_folder import Run
 
@@ -25,6 +26,15 @@ class Columns:
     num_draws: int = option(
         NUM_DRAWS, "Draws of a random network in each prediction and gradient.", check=checks.count
     )
+
+    def caption(self, config: Config, dataset: Dataset) -> str:
+        size = config.validation_size or len(dataset.test)
+        split = "validation" if config.validation_size else "test"
+        audited = "" if self.audit == "none" else f", the audit on {min(size, self.num_audited):,}"
+        return (
+            f"Accuracy in percent on {size:,} {split} examples; "
+            f"PGD on the first {min(size, self.num_examples):,}{audited}."
+        )
 
     def measure(self, run: Run, dataset: Dataset) -> dict[str, float]:
         """Each accuracy under its title. Attacks that the run has already had are not repeated."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.columns import Columns
+from experiments.shared_base import natural_folder, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.methods import METHODS
@@ -22,9 +23,9 @@ from pdejax.ops.options import option
 from pdejax.reporting import figures, sweeps, tables
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config
-from pdejax.training.train import train_on_shared_base
 
 TRAINING_FLAGS = training_flags.groups(without=("seed", "base_run"))
+ROW_FLAGS = training_flags.groups(without=("seed", "base_run", "data_seed", "validation_size"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +44,7 @@ def configure(dataset: Dataset, rows: list[str], given: dict[str, Any]) -> dict[
         usable = set(plain.flat()) - (set() if plain.method.needs_base else {"warm_start"})
         shared = {name: value for name, value in given.items() if name in usable}
         unused -= set(shared)
-        settings = shared | flags.parse([f"--{flag}" for flag in own], TRAINING_FLAGS)
+        settings = shared | flags.parse([f"--{flag}" for flag in own], ROW_FLAGS)
         configs[row] = make_config(dataset, method=method, **settings)
     if unused:
         raise ValueError(f"--{min(unused)} has no effect on any of {', '.join(rows)}; drop it.")
@@ -63,14 +64,19 @@ def work(given: dict[str, Any]) -> None:
             print(f"{row}, seed {seed}", file=sys.stderr)
             seeded, parent = dataclasses.replace(config, seed=seed), folder / f"seed{seed}"
             workdir = parent / re.sub(r"[^\w.=-]", "_", row)
-            run = train_on_shared_base(seeded, dataset, workdir, parent)
+            if row == "natural":  # It is also the base stage of other rows.
+                workdir = natural_folder(seeded, parent)
+            run = train_on_shared_base(seeded, dataset, workdir)
             records.append({"Method": row, "Seed": seed, **columns.measure(run, dataset)})
 
     _, _, *titles = records[0]
     table = tables.summary(records, "Method", dict(zip(titles, titles, strict=True)))
+    table += (
+        f"\n\n{columns.caption(config, dataset)} Mean ± deviation of {chosen.num_seeds} seed(s)."
+    )
     tables.save(folder / "table2", table, records)
     figures.save(sweeps.clean_against_robust(records, "Method", *titles[:2]), folder / "table2.png")
-    print(f"Percent, over {chosen.num_seeds} seed(s).\n\n{table}\n\nThe files are in {folder}.")
+    print(f"{table}\n\nThe files are in {folder}.")
 
 
 FLAGS = {

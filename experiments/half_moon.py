@@ -17,6 +17,7 @@ from typing import Any
 
 import jax
 
+from experiments.shared_base import natural_folder, natural_twin, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset, load_dataset, moons
 from pdejax.ops import checks, options
@@ -25,10 +26,10 @@ from pdejax.ops.progress import progress_bar
 from pdejax.reporting import boundaries, figures, sweeps, tables
 from pdejax.robustness.suite import LEVELS
 from pdejax.training import evaluation, scoring
-from pdejax.training.classifier import restore
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config
-from pdejax.training.train import base_folder, natural_twin, train, train_on_shared_base
+from pdejax.training.run_folder import Run
+from pdejax.training.train import train
 
 MEASURES = {"clean": "Clean", "audited": "Audited", "pgd": "PGD-20", "gap": "Train–test gap"}
 FIGURE_1 = ((0.01, 0.01), (0.1, 0.01), (0.1, 0.1))  # The paper's (λ, D).
@@ -49,6 +50,13 @@ def heat_name(weight: float, diffusion: float) -> str:
     return f"λ = {weight:g}, D = {diffusion:g}"
 
 
+def checked(run: Run, dataset: Dataset) -> scoring.Scorable:
+    """The run's classifier, with its clean accuracy on record, and a warning if it collapsed."""
+    measured = evaluation.Evaluation(run, dataset)
+    measured.clean()
+    return measured.fn
+
+
 def stopped_early(natural: Config, dataset: Dataset, folder: Path) -> scoring.Scorable:
     """Trains on all points, for the epochs at which a pilot run had its least validation loss."""
     short = dataclasses.replace(natural.stage, epochs=natural.stage.epochs / 4)
@@ -56,7 +64,7 @@ def stopped_early(natural: Config, dataset: Dataset, folder: Path) -> scoring.Sc
     logs = train(pilot, dataset, folder / "pilot").metrics()
     best = min(logs, key=lambda log: log["validation_loss"])
     config = dataclasses.replace(natural, stage=dataclasses.replace(short, epochs=best["epoch"]))
-    return restore(train(config, dataset, folder / "stopped_early"))
+    return checked(train(config, dataset, folder / "stopped_early"), dataset)
 
 
 def models(
@@ -69,12 +77,12 @@ def models(
     def heat(config: Config) -> tuple[dict[str, Any], scoring.Scorable]:
         fields = {name: config.flat()[name] for name in ("weight", "diffusion")}
         workdir = folder / "heat_{weight:g}_{diffusion:g}".format(**fields)
-        return fields, restore(train_on_shared_base(config, dataset, workdir, folder))
+        return fields, checked(train_on_shared_base(config, dataset, workdir), dataset)
 
     natural, blank = natural_twin(default), {"weight": None, "diffusion": None}
     yield (
         {"model": "natural", **blank},
-        restore(train(natural, dataset, base_folder(default, folder))),
+        checked(train(natural, dataset, natural_folder(natural, folder)), dataset),
     )
     yield {"model": "natural, stopped early", **blank}, stopped_early(natural, dataset, folder)
     fields, fn = heat(default)

@@ -18,6 +18,7 @@ import numpy as np
 from scipy import ndimage
 
 import pdejax
+from experiments.shared_base import train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.ops import checks
@@ -26,8 +27,8 @@ from pdejax.ops.progress import progress_bar
 from pdejax.ops.types import BatchedFn
 from pdejax.reporting import figures, sweeps, tables
 from pdejax.training.classifier import restore
+from pdejax.training.evaluation import Evaluation
 from pdejax.training.presets import make_config
-from pdejax.training.train import train_on_shared_base
 
 # The grid covers the square of this half-width around the moons. The base classifier counts as
 # undecided outside it, which gives it the compact support that the theorems ask for.
@@ -36,7 +37,7 @@ REACH, CENTRE = 6.0, np.array([0.5, 0.25])
 COLUMNS = {
     "paper_radius": "Theorem 2's radius",
     "distance": "True distance",
-    "violated": "Share beyond it",
+    "violated": "Share of radii too long",
     "sound_radius": "Sound radius",
     "vote_distance": "True distance, vote",
     "network_distance": "True distance, network",
@@ -47,7 +48,7 @@ COLUMNS = {
     "network_gap": "Gap, network",
 }
 PANELS = {
-    "ℓ2 radius": ("paper_radius", "distance", "sound_radius", "network_distance"),
+    "ℓ2 radius": ("paper_radius", "distance", "vote_distance", "sound_radius", "network_distance"),
     "Gradient norm": ("gradient", "network_gradient"),
     "Train–test gap": ("paper_bound", "gap", "network_gap"),
 }
@@ -108,12 +109,19 @@ class Field:
         return float(train - test)
 
 
+def on_the_grid(fn: BatchedFn, x: jax.Array) -> jax.Array:
+    """`fn` where the grid reaches. Beyond it the logits are NaN, which vote for no class."""
+    inside = (jnp.abs(x - CENTRE[None]) <= REACH).all(1, keepdims=True)
+    return jnp.where(inside, fn(x), jnp.nan)
+
+
 def measure(
     workdir: Path, dataset: Dataset, settings: dict[str, Any], chosen: Options
 ) -> dict[str, float]:
     config = make_config(dataset, data="moons", method="heat", **settings)
     diffusion, final_time = (config.flat()[name] for name in ("diffusion", "final_time"))
-    run = train_on_shared_base(config, dataset, workdir / f"heat_{diffusion:g}", workdir)
+    run = train_on_shared_base(config, dataset, workdir / f"heat_{diffusion:g}")
+    Evaluation(run, dataset).clean()  # Warns of a collapse.
     base_fn, std = restore(run, "base"), (2 * diffusion * final_time) ** 0.5
     base, network = (Field.of(fn, chosen.grid_size) for fn in (base_fn, restore(run)))
     exact, vote = base.smoothed(std), Field((base.values > 0.5).astype(float)).smoothed(std)
@@ -123,7 +131,13 @@ def measure(
     shares = np.stack([1 - exact.at(x), exact.at(x)], axis=1).clip(0, 1)
     claimed = pdejax.theorem2_radius(shares, dimension=2, final_time=final_time, **paper)
     key, distance = jax.random.key(config.seed), exact.distance(x)
-    sound = pdejax.certify(base_fn, x, key=key, noise_std=std, num_samples=chosen.num_samples)
+    sound = pdejax.certify(
+        jax.tree_util.Partial(on_the_grid, base_fn),
+        x,
+        key=key,
+        noise_std=std,
+        num_samples=chosen.num_samples,
+    )
     found = {
         "paper_radius": np.median(claimed),
         "distance": np.median(distance),

@@ -32,7 +32,8 @@ def loss(logits: jax.Array, labels: jax.Array, targets: jax.Array) -> jax.Array:
     lead = jnp.where(targets == ANY_CLASS, margin(logits, labels), aimed)
     if logits.shape[1] >= 4:
         top = lax.top_k(logits, 4)[0]
-        lead /= top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12
+        floor = jnp.where(targets == ANY_CLASS, top[:, 2], (top[:, 2] + top[:, 3]) / 2)
+        lead /= top[:, 0] - floor + 1e-12
     return jnp.where(targets == CROSS_ENTROPY, cross_entropy(logits, labels), lead)
 
 

@@ -35,7 +35,7 @@ def examine_outputs(
             f"{victim.noise_samples} draws, and FAB and Square are left out. Check that more "
             "draws do not lower it."
         )
-    elif _varies(run(_two_calls, victim, x[:1])):
+    elif _varies(run(_two_calls, victim, x[:1])[0], logits[0]):
         notes.append(
             "The model gives one input different outputs, so it is random or depends on its batch, "
             "and the result may be far too high. Use evaluation mode, or write it as "
@@ -86,9 +86,10 @@ def examine_counts(counts: dict[str, int], total: int) -> list[str]:
     ]
 
 
-def _varies(outputs: np.ndarray) -> bool:
-    spread = np.ptp(outputs[0], axis=0).max()
-    return bool(spread > 1e-3 * np.abs(outputs).max())
+def _varies(copies: np.ndarray, among_others: np.ndarray) -> bool:
+    """Another batch size may round otherwise, in half precision by much, so it gets more room."""
+    scale, spread = np.abs(among_others).max(), np.ptp(copies, axis=0).max()
+    return bool(spread > 1e-3 * scale or np.abs(copies[0] - among_others).max() > 3e-2 * scale)
 
 
 def _two_calls(victim: Victim, x: jax.Array) -> jax.Array:

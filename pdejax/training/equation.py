@@ -25,6 +25,8 @@ def distances_to_solution(evaluation: Evaluation, seed: int) -> list[results.Mea
     equation = method.equation(method.prepare(evaluation.train))
     if equation is None or final_time is None:
         raise ValueError(f"--method={name_of(method)} trains no equation; leave out --solution.")
+    if evaluation.run.config.flat().get("output") == "logits":
+        raise ValueError("--solution compares probabilities; this run's equation is on logits.")
     base, examples = restore(evaluation.run, "base"), evaluation.split[:_NUM_EXAMPLES]
     x, row_keys = as_float(examples.inputs), jax.random.split(jax.random.key(seed), len(examples))
     per_device = chunking.choose_size(None, len(x), x[0].size)

@@ -55,6 +55,8 @@ class Attack:
     )
     num_examples: int = option(1000, "Attack the first so many examples.", check=checks.count)
 
+    restarts: int = option(1, "Runs of each of the audit's attacks.", check=checks.count)
+
     def __post_init__(self) -> None:
         options.validate(self)
 
@@ -122,29 +124,34 @@ class Evaluation:
         return self._record("pgd", robust, **_describe(settings))
 
     def audit(self, attack: Attack, level: str) -> Audit:
-        threat = attack.pgd(self.dataset).threat
         found = self._audit(attack, level)
         notes = {"counts": found.counts, "warnings": found.warnings}
-        self._record("audit", found.robust, notes, **_ball(threat), level=level, seed=self._seed)
+        self._record("audit", found.robust, notes, **self._settings(attack, level))
         return found
 
     def curve(self, attack: Attack, level: str | None) -> list[Measurement]:
         """PGD and, given a level, the audit, from no radius to twice the attack's."""
         threat, examples = attack.pgd(self.dataset).threat, self.split[: attack.num_examples]
         widest = math.inf if threat.bounds is None or threat.norm == "l2" else 1.0
-        standing, points = {"pgd": True, "audit": True}, []
-        for epsilon in sorted({min(share * float(threat.epsilon), widest) for share in _CURVE}):
-            scaled = dataclasses.replace(attack, epsilon=epsilon, step_size=None)
-            robust = {
-                "pgd": scoring.under_pgd(self.fn, examples, scaled.pgd(self.dataset), self._seed)
-            }
-            if level is not None:
-                robust["audit"] = self._audit(scaled, level).robust
-            for name, now in robust.items():
-                standing[name] = both = now & standing[name]  # An error stays in a larger ball.
-                settings: dict[str, Any] = {"attack": name, "norm": threat.norm, "epsilon": epsilon}
-                settings |= {"level": level} if name == "audit" else {}
-                points.append(self._record("curve", both, **settings))
+        radii = {min(share * float(threat.epsilon), widest): share for share in _CURVE}
+        points = []
+        for name, its_level in [("pgd", None), *([("audit", level)] if level else [])]:
+            standing = np.ones(len(examples), bool)
+            for epsilon, share in radii.items():
+                step_size = attack.step_size and share * attack.step_size
+                scaled = dataclasses.replace(attack, epsilon=epsilon, step_size=step_size)
+                # An error stays one in a larger ball.
+                if its_level is None:
+                    standing &= scoring.under_pgd(
+                        self.fn, examples, scaled.pgd(self.dataset), self._seed
+                    )
+                else:
+                    standing &= self._audit(scaled, its_level).robust
+                points.append(
+                    self._record(
+                        "curve", standing, attack=name, **self._settings(scaled, its_level)
+                    )
+                )
         return points
 
     def certify(self, certification: Certification) -> np.ndarray:
@@ -173,14 +180,11 @@ class Evaluation:
 
     def accuracy(self, attack: Attack, level: str | None = None) -> float:
         """Under PGD or, given a level, the audit; from `results.json` if it is already there."""
-        settings = attack.pgd(self.dataset)
         wanted = {
             "kind": "pgd" if level is None else "audit",
             "split": self.split_name,
             "num_examples": min(attack.num_examples, len(self.split)),
-            **(
-                _describe(settings) if level is None else {**_ball(settings.threat), "level": level}
-            ),
+            **self._settings(attack, level),
             **self._draws,
         }
         stored = results.matching(self.run.results().get("measurements", []), wanted)
@@ -193,9 +197,21 @@ class Evaluation:
     def _draws(self) -> dict[str, Any]:
         return {"num_draws": self.fn.num_draws} if self.fn.is_random else {}
 
+    def _settings(self, attack: Attack, level: str | None) -> dict[str, Any]:
+        """Those of PGD or, given a level, of the audit."""
+        settings = attack.pgd(self.dataset)
+        if level is None:
+            return _describe(settings)
+        return {
+            **_ball(settings.threat),
+            "level": level,
+            "restarts": attack.restarts,
+            "seed": self._seed,
+        }
+
     def _audit(self, attack: Attack, level: str) -> Audit:
         examples, threat = self.split[: attack.num_examples], attack.pgd(self.dataset).threat
-        return scoring.audited(self.fn, examples, threat, level, self._seed)
+        return scoring.audited(self.fn, examples, threat, level, self._seed, attack.restarts)
 
     def _record(
         self, kind: str, correct: np.ndarray, notes: dict[str, Any] | None = None, **settings: Any
@@ -214,13 +230,14 @@ class Evaluation:
         """Figures of an unfinished run are shown, and never stored."""
         if self.run.is_finished():
             paper, split = Attack().pgd(self.dataset), {"split": self.split_name}
+            draws = {"num_draws": NUM_DRAWS} if self.fn.is_random else {}
             headlines = {
                 "clean": {"kind": "clean", **split},
                 "audited": {"kind": "audit", **split, **_ball(paper.threat)},
                 "pgd": {"kind": "pgd", **split, **_describe(paper)},
                 "train": {"kind": "clean", "split": "train"},
             }
-            results.store(self.run, found, headlines)
+            results.store(self.run, found, {name: h | draws for name, h in headlines.items()})
 
 
 def _ball(threat: Threat) -> dict[str, Any]:
@@ -240,8 +257,8 @@ def _warn_of_collapse(run: Run, accuracy: float, split: Split) -> None:
     noise = 2 * math.sqrt(chance * (1 - chance) / len(split))
     if accuracy <= chance + max(noise, min(chance / 2, (1 - chance) / 10)):
         warnings.warn(
-            f"The model collapsed to chance: {accuracy:.1%} correct, where one constant answer "
-            f"gets {chance:.1%}. Its robustness means nothing. Try {run.config.method.mend}, "
-            "or more --epochs.",
+            f"The model in {run.folder} collapsed to chance: {accuracy:.1%} correct, where one "
+            f"constant answer gets {chance:.1%}. Its robustness means nothing. "
+            f"Try {run.config.method.mend}, or more --epochs.",
             stacklevel=2,
         )

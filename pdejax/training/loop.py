@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -52,29 +51,42 @@ def train_stage(run: Run, job: Job, start: Weights, train: Split, validation: Sp
 
     runner = _Runner(run, job, train, state, saved)
     log_every, saved_at = -(-total // _LOGS_PER_STAGE), time.monotonic()
+    unlogged: list[dict[str, np.ndarray]] = []
     with progress_bar(job.name, total, "step", initial=saved) as bar:
         while runner.step < total:
-            until = min(total, (runner.step // log_every + 1) * log_every)
-            metrics = runner.advance(until, bar.update)
-            state = runner.state
-            if not _is_finite((metrics, state.weights)):
+            log_at = min(total, (runner.step // log_every + 1) * log_every)
+            unlogged.append(runner.dispatch(log_at))
+            bar.update(len(unlogged[-1]["loss"]))
+            save = runner.step == total or time.monotonic() - saved_at > _SECONDS_PER_SAVE
+            if not _is_finite((unlogged[-1], runner.state if save else None)):
+                mend = job.method.mend if job.name == "main" else "a smaller --base_learning_rate"
                 raise FloatingPointError(
-                    f"The loss turned NaN or infinite by step {until} of the {job.name} stage, so "
-                    f"the run stopped. Its last good checkpoint, of step {saved}, is kept. Try "
-                    + (job.method.mend if job.name == "main" else "a smaller --base_learning_rate")
-                    + ", in a new --workdir."
+                    f"The loss turned NaN or infinite by step {runner.step} of the {job.name} "
+                    f"stage, so the run stopped. Its last good checkpoint, of step {saved}, is "
+                    f"kept. Try {mend}, in a new --workdir."
                 )
-            if len(validation):
-                fn = Classifier(state.weights, job.network, run.data.bounds)
-                correct, loss = scoring.clean(fn, validation[:_VALIDATION_LOGGED])
-                metrics["validation_accuracy"] = float(correct.mean())
-                metrics["validation_loss"] = float(loss.mean())
-            epoch = until / (len(train) // job.stage.batch_size)
-            run.log({"stage": job.name, "step": until, "epoch": epoch, **metrics})
-            bar.set_postfix(loss=metrics["loss"], accuracy=metrics["accuracy"], refresh=False)
-            if until == total or time.monotonic() - saved_at > _SECONDS_PER_SAVE:
-                checkpoints.save(saved := until, state.weights, state.optimizer)
-                saved_at = time.monotonic()
+            if runner.step == log_at:
+                fn = Classifier(runner.state.weights, job.network, run.data.bounds)
+                metrics = _summarise(unlogged, fn, validation)
+                epoch = log_at / (len(train) // job.stage.batch_size)
+                run.log({"stage": job.name, "step": log_at, "epoch": epoch, **metrics})
+                bar.set_postfix(loss=metrics["loss"], accuracy=metrics["accuracy"], refresh=False)
+                unlogged.clear()
+            if save:  # After the log, so that a finished stage never lacks its last line.
+                checkpoints.save(runner.step, runner.state.weights, runner.state.optimizer)
+                saved, saved_at = runner.step, time.monotonic()
+
+
+def _summarise(
+    logs: list[dict[str, np.ndarray]], fn: Classifier, validation: Split
+) -> dict[str, float]:
+    steps = {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}
+    metrics = {name: values.mean() for name, values in steps.items()}
+    metrics["seconds"] = steps["seconds"].sum()
+    if len(validation):
+        correct, loss = scoring.clean(fn, validation[:_VALIDATION_LOGGED])
+        metrics |= {"validation_accuracy": correct.mean(), "validation_loss": loss.mean()}
+    return {name: float(value) for name, value in metrics.items()}
 
 
 class _Runner:
@@ -105,30 +117,24 @@ class _Runner:
         self.state = jax.device_put(jax.device_get(state), everywhere)  # A copy, to be donated.
         self.step, self._steps_at_once = step, 1
 
-    def advance(self, until: int, on_steps: Callable[[int], object]) -> dict[str, float]:
-        """Trains up to step `until`, and returns the means of the metrics on the way."""
-        logs, began = [], time.monotonic()
-        while self.step < until:
-            count = min(self._steps_at_once, until - self.step)
-            rows = np.zeros((_MAX_DISPATCH, self._plan.stage.batch_size), np.int32)
-            rates = np.zeros(_MAX_DISPATCH, np.float32)
-            rows[:count] = [self._rows(self.step + i) for i in range(count)]
-            rates[:count] = self._rates[self.step : self.step + count]
+    def dispatch(self, limit: int) -> dict[str, np.ndarray]:
+        """Trains for about a second, never past step `limit`. Returns each step's metrics."""
+        count = min(self._steps_at_once, limit - self.step)
+        rows = np.zeros((_MAX_DISPATCH, self._plan.stage.batch_size), np.int32)
+        rates = np.zeros(_MAX_DISPATCH, np.float32)
+        rows[:count] = [self._rows(self.step + i) for i in range(count)]
+        rates[:count] = self._rates[self.step : self.step + count]
 
-            dispatched = time.monotonic()
-            self.state, metrics = run_steps(
-                self._plan, self._num_devices, self.state, self._context, rows, rates, count
-            )
-            logs.append({name: log[:count] for name, log in jax.device_get(metrics).items()})
-            rate = count / max(time.monotonic() - dispatched, 1e-6)
-            self._steps_at_once = int(np.clip(rate * _SECONDS_PER_DISPATCH, 1, _MAX_DISPATCH))
-            self.step += count
-            on_steps(count)
-            if not _is_finite(logs[-1]):
-                break
-        means = {name: np.concatenate([log[name] for log in logs]).mean() for name in logs[0]}
-        means |= {"learning_rate": self._rates[self.step - 1], "seconds": time.monotonic() - began}
-        return {name: float(value) for name, value in means.items()}
+        began = time.perf_counter()
+        self.state, logs = run_steps(
+            self._plan, self._num_devices, self.state, self._context, rows, rates, count
+        )
+        metrics = jax.device_get(logs) | {"learning_rate": rates}
+        seconds = (time.perf_counter() - began) / count
+        self._steps_at_once = int(np.clip(_SECONDS_PER_DISPATCH / seconds, 1, _MAX_DISPATCH))
+        self.step += count
+        metrics["seconds"] = np.full(count, seconds)
+        return {name: values[:count] for name, values in metrics.items()}
 
     def _rows(self, step: int) -> np.ndarray:
         """Each epoch has its own order, and leaves out the rest of less than a batch."""

@@ -74,8 +74,8 @@ class Run:
                 f"{path} is not a pdejax config that this version knows: {error!r}"
             ) from error
 
-    def claim(self) -> "Run":
-        """Starts the folder, or checks that it holds this very run. Returns the run as stored."""
+    def stored(self) -> "Run | None":
+        """This very run as its folder holds it, or None if the folder is free."""
         if (self.folder / "config.json").exists():
             stored = Run.open(self.folder)
             differences = stored.differences(self)
@@ -91,6 +91,9 @@ class Run:
                     f"{self.folder} holds {name} but no config.json, so it is not a run to "
                     "resume. Choose another --workdir."
                 )
+        return None
+
+    def create(self) -> "Run":
         self.folder.mkdir(parents=True, exist_ok=True)
         record = {"config": self.config.to_json(), "data": dataclasses.asdict(self.data)}
         write_json(self.folder / "config.json", {"format_version": FORMAT_VERSION, **record})

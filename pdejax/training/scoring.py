@@ -55,10 +55,19 @@ def under_pgd(fn: Scorable, split: Split, settings: PgdSettings, seed: int = 0) 
     return robust
 
 
-def audited(fn: Scorable, split: Split, threat: Threat, level: str, seed: int) -> Audit:
+def audited(
+    fn: Scorable, split: Split, threat: Threat, level: str, seed: int, restarts: int = 1
+) -> Audit:
     x, key = as_float(split.inputs), jax.random.key(seed)
     return audit(
-        x=x, labels=split.labels, key=key, level=level, progress=True, **vars(threat), **_target(fn)
+        x=x,
+        labels=split.labels,
+        key=key,
+        level=level,
+        restarts=restarts,
+        progress=True,
+        **vars(threat),
+        **_target(fn),
     )
 
 

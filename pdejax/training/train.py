@@ -1,9 +1,6 @@
 """A whole run: the base stage if the method needs one, then the main stage."""
 
-import dataclasses
-import json
 import os
-import zlib
 from pathlib import Path
 
 import jax
@@ -37,7 +34,7 @@ def train(config: Config, dataset: Dataset, workdir: str | os.PathLike[str]) -> 
     # Once its network is copied, the base run may be gone.
     if config.base_run and (Path(config.base_run).exists() or not run.is_finished("base")):
         borrowed = _borrow_base(run, Run.open(config.base_run))
-    run = run.claim()
+    run = run.stored() or run.create()
     if borrowed is not None:
         _keep_base(run, borrowed)
     if run.is_finished():
@@ -55,29 +52,6 @@ def train(config: Config, dataset: Dataset, workdir: str | os.PathLike[str]) -> 
     start = warm_start(fresh(job), base) if base is not None and config.warm_start else fresh(job)
     train_stage(run, job, start, train_split, validation)
     return run
-
-
-def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path, parent: Path) -> Run:
-    """As `train`, with the base stage as a run of its own under `parent`, for others to share."""
-    if config.base_stage is not None:
-        base_dir = base_folder(config, parent)
-        train(natural_twin(config), dataset, base_dir)
-        config = dataclasses.replace(config, base_stage=None, base_run=str(base_dir.absolute()))
-    return train(config, dataset, workdir)
-
-
-def base_folder(config: Config, parent: Path) -> Path:
-    """Named by the base stage's settings, so that just the runs that agree on them share it."""
-    settings = {**natural_twin(config).flat(), "data": None}
-    return parent / f"base_{config.model}_{zlib.crc32(json.dumps(settings).encode()):08x}"
-
-
-def natural_twin(config: Config) -> Config:
-    """The natural run that trains the same network as the base stage of `config`."""
-    assert config.base_stage is not None
-    return dataclasses.replace(
-        config, method=Natural(), stage=config.base_stage, base_stage=None, warm_start=False
-    )
 
 
 def _keep_base(run: Run, weights: Weights) -> None:

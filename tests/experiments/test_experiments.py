@@ -41,11 +41,11 @@ def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_
     small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
     where = [f"--data={tiny_cifar}", f"--workdir={tmp_path}", "--rows=2,3", "--num_examples=2"]
     assert run(cifar, *where, *small, "--audit=none") == 0
-    table = rows(tmp_path / "cifar10" / "table1.csv")
+    table = rows(tmp_path / "cifar10" / "table1_rows_2_3.csv")
     assert [row["Source"] for row in table] == ["measured, paper preset", "published"] * 2
     assert [row["Clean"] for row in table[1::2]] == ["84.78", "82.49"]
-    runs = sorted(path.parent.name[:13] for path in tmp_path.glob("*/*/config.json"))
-    assert runs == ["base_resnet20", "row2", "row3"]
+    runs = sorted(path.parent.name[:16] for path in tmp_path.glob("*/*/config.json"))
+    assert runs == ["natural_resnet20", "row2", "row3"]
 
 
 def test_theory(tmp_path):
@@ -59,6 +59,7 @@ def test_theory(tmp_path):
     assert run(theory, f"--workdir={tmp_path}", "--diffusions=0.05,6", *small) == 0
     mild, strong = ({k: float(v) for k, v in row.items()} for row in rows(tmp_path / "theory.csv"))
     assert 0.5 * mild["vote_distance"] < mild["sound_radius"] < mild["vote_distance"]
+    assert strong["sound_radius"] < strong["vote_distance"]
     assert mild["violated"] == 0 < strong["violated"]
     assert (tmp_path / "theory.png").exists()
 
@@ -85,5 +86,7 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
         monkeypatch.setattr(f"pdejax.training.{name}", None)
     assert run(compare, *arguments) == 0
     assert rows(tmp_path / "moons" / "table2.csv") == first
+    with pytest.raises(ValueError, match="another base stage"):
+        run(compare, *arguments, "--methods=heat:weight=0.5", "--base_epochs=21")
     with pytest.raises(ValueError, match="--consistency has no effect"):
         run(compare, *arguments, "--consistency=1")

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -135,6 +136,7 @@ def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones
 
     evaluation = Evaluation(run, MOONS, num_draws=5)
     assert "average 5 draws" in evaluation.audit(Attack(num_examples=50), "quick").warnings[0]
+    assert "audited_accuracy" not in run.results()  # The headline has the default draws.
     evaluation.certify(Certification(num_samples=200, num_certified=10))
     assert evaluation.found[-1]["settings"]["noise_std"] == run.config.method.noise_std
     with pytest.raises(ValueError, match="has no noise"):
@@ -158,6 +160,15 @@ def test_a_bad_option_is_named_before_anything_is_written(
     assert main(["train", f"--data={tiny_cifar}", f"--workdir={tmp_path / 'run'}", *arguments]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_only_a_warm_start_freezes_its_statistics(tiny_cifar):
+    configure = functools.partial(
+        make_config, pdejax.load_dataset(tiny_cifar), data="x", method="heat"
+    )
+    assert configure().stage.freeze_statistics
+    for stage in (configure(warm_start=False).stage, configure(freeze_statistics=False).stage):
+        assert (stage.freeze_statistics, stage.group_size) == (False, 8)
 
 
 def test_an_l2_ball_gets_its_own_default_radius(tiny_cifar):

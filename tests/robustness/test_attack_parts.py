@@ -33,6 +33,7 @@ def test_dlr_is_the_papers_ratio_and_a_margin_below_four_classes():
         np.testing.assert_allclose(
             apgd.loss(scale * logits + shift, label, target), -4 / 4.5, rtol=1e-5
         )
+    assert apgd.loss(logits, label, jnp.array([apgd.ANY_CLASS])) == -2 / 4
     assert apgd.loss(logits[:, :3], label, target) == -4
     assert apgd.loss(logits[:, :3], label, jnp.array([apgd.ANY_CLASS])) == -2
 

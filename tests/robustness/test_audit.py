@@ -140,6 +140,12 @@ def test_undeclared_noise_is_noticed():
         )
 
 
+def test_a_model_left_in_training_mode_is_noticed():
+    fn, x, labels, *_ = linear_problem((7,), 3, "linf", size=16)
+    with pytest.warns(UserWarning, match="depends on its batch"):
+        quick(lambda x: fn(x - x.mean(0, keepdims=True)), x, labels, epsilon=0)
+
+
 def test_survivors_of_any_number_share_one_compilation(monkeypatch):
     fn, x, labels, _, epsilon = linear_problem((3, 5, 2), 10, "linf", size=50)
     sizes, call = [], suite.apgd.Apgd.__call__

@@ -1,0 +1,46 @@
+"""Runs that share their base stage, which is then a natural run of its own."""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+
+from pdejax.data import Dataset
+from pdejax.methods.natural import Natural
+from pdejax.training.config import Config
+from pdejax.training.run_folder import DataFacts, Run
+from pdejax.training.train import train
+
+
+def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path) -> Run:
+    """As `train`, with the base stage in a folder beside `workdir`."""
+    if config.base_stage is None:
+        return train(config, dataset, workdir)
+    natural = natural_twin(config)
+    base_dir = natural_folder(natural, workdir.parent)
+    config = dataclasses.replace(config, base_stage=None, base_run=str(base_dir.absolute()))
+
+    # A used folder is refused now, not after hours of training the base.
+    if Run(workdir, config, DataFacts.of(dataset, dataset.train)).stored():
+        began_from = Path(Run.open(workdir).config.base_run or "").name
+        if began_from != base_dir.name:
+            raise ValueError(f"{workdir} has another base stage; choose another --workdir.")
+    try:
+        train(natural, dataset, base_dir)
+    except FloatingPointError as error:
+        raise FloatingPointError(str(error).replace("--learning", "--base_learning")) from error
+    return train(config, dataset, workdir)
+
+
+def natural_twin(config: Config) -> Config:
+    """The natural run that trains the same network as the base stage of `config`."""
+    assert config.base_stage is not None
+    return dataclasses.replace(
+        config, method=Natural(), stage=config.base_stage, base_stage=None, warm_start=False
+    )
+
+
+def natural_folder(natural: Config, parent: Path) -> Path:
+    """Named by the run's settings, so that just those that agree on them share it."""
+    settings = json.dumps({**natural.flat(), "data": None})
+    return parent / f"natural_{natural.model}_{zlib.crc32(settings.encode()):08x}"
