@@ -25,6 +25,14 @@ def float64():
 
 
 @pytest.fixture
+def quick_compile():
+    """Halves the time of a test that compiles much and computes little."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def key():
     return jax.random.key(0)
 

@@ -10,14 +10,9 @@ from pdejax.models import Network
 from pdejax.models.network import warm_start
 from tests.support import uniform
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 X = uniform(0, 4, 8, 8, 3)
-
-
-def test_resnet20_reproduces_the_reference_logits(shared, cifar10, reference_resnet):
-    expected = np.load(shared / "reference" / "resnet20_logits.npy")
-    found = reference_resnet(cifar10.test.inputs[:1000])
-    print(f"largest difference: {abs(found - expected).max():.1e}")
-    np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

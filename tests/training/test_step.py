@@ -11,6 +11,8 @@ from pdejax.training import optimizers
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps, usable_devices
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 INPUTS = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)
 LABELS, ROWS, RATE = np.arange(12) % 3, np.arange(8)[::-1] + 2, np.float32(0.1)
 BASE = Network("resnet8", (8, 8, 3), 3, "silu")
