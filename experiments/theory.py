@@ -57,7 +57,7 @@ PANELS = {
 @dataclasses.dataclass(frozen=True)
 class Options:
     workdir: str = option("runs/theory", "For the runs, the table and the figure.")
-    diffusions: tuple[float, ...] = option((0.01, 0.1, 1.0, 3.0, 6.0), "The values of D.")
+    diffusions: tuple[float, ...] = option((0.01, 0.1, 1.0, 3.0, 9.0), "The values of D.")
     num_seeds: int = option(3, "Seeds for each value.", check=checks.count)
     grid_size: int = option(1001, "Grid points along each side.", check=checks.count)
     num_certified: int = option(100, "Test points that get a radius.", check=checks.count)
@@ -178,13 +178,14 @@ def work(given: dict[str, Any]) -> None:
         ]
     )
     tables.save(folder / "theory", table, records)
-    figure, axes = figures.panels(1, len(PANELS), size=(4.0, 3.3))
+    figure, axes = figures.panels(1, len(PANELS), size=(4.0, 3.8))
     for axis, (title, names) in zip(axes.flat, PANELS.items(), strict=True):
         for name in names:
             sweeps.plot_mean(axis, records, "diffusion", name, label=COLUMNS[name])
         axis.set(xscale="log", xlabel="D", title=title)
-        axis.set_yscale("symlog", linthresh=0.01) if "gap" in names else axis.set_yscale("log")
-        axis.legend(fontsize=8)
+        axis.set_yscale("symlog", linthresh=0.01)  # A gap, or a radius that abstains, may be 0.
+        axis.set_ylim(bottom=None if "gap" in names else 0, top=3 * axis.get_ylim()[1])
+        axis.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     figures.save(figure, folder / "theory.png")
     print(f"Means of {chosen.num_seeds} seeds.\n\n{table}\n\nThe figure is in {folder}.")
 

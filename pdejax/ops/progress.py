@@ -3,13 +3,13 @@
 import sys
 from typing import Any
 
+from tqdm import tqdm
+
 
 def progress_bar(
     name: str, total: int, unit: str, *, initial: int = 0, show: bool = True, leave: bool = True
 ) -> Any:
     """A bar with the time left. Short jobs show none, and a log file gets two lines a minute."""
-    from tqdm.auto import tqdm  # It may import IPython, which is slow.
-
     terminal = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
         desc=name,

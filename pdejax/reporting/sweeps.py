@@ -30,8 +30,8 @@ def weight_diffusion_sweep(records: Rows, baseline: Rows, measures: Mapping[str,
 
 
 def plot_mean(axis: Any, records: Rows, x: str, y: str, *, label: str, scale: float = 1) -> None:
-    """The mean of `y` at each `x`, with bars of one standard deviation."""
-    xs = sorted({record[x] for record in records})
+    """The mean of `y` at each `x`, with bars of one standard deviation, where it is finite."""
+    xs = sorted({r[x] for r in records} - {r[x] for r in records if not np.isfinite(r[y])})
     groups = [scale * np.array([r[y] for r in records if r[x] == value]) for value in xs]
     spread = [group.std(ddof=min(1, len(group) - 1)) for group in groups]
     means = [group.mean() for group in groups]

@@ -54,7 +54,7 @@ def summary(records: Rows, name: str, measures: Mapping[str, str]) -> str:
 def length(value: float) -> str:
     """A radius as people write it: 4/255, but 0.2."""
     levels = value * 255
-    is_round = round(value, 4) == value
+    is_round = abs(round(value, 4) - value) < 1e-12
     return (
         f"{levels:.4g}/255"
         if not is_round and np.isclose(levels, round(levels, 2))
