@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint validate
 
 demo: $(VENV)/.installed  ## The half-moon comparison, with its picture.
-	$(BIN)/python -m experiments.half_moon --nosweep --audit=quick --num_seeds=3 --workdir=runs/demo
+	$(BIN)/python -m experiments.half_moon --nosweep --audit=quick --num_seeds=2 --workdir=runs/demo
 
 test: $(VENV)/.installed
 	$(BIN)/python -m pytest -n 2
