@@ -52,7 +52,10 @@ def moments(
 
     def chunk_moments(start: jax.Array | int) -> tuple[jax.Array, jax.Array, jax.Array]:
         index = start + jnp.arange(chunk_size)
-        terms = jax.vmap(term)(jnp.minimum(index, total - 1))
+        # No vmap of one: jaxlib 0.10.2 can crash on a CPU when it fuses across that axis.
+        terms = (
+            term(index[0])[None] if chunk_size == 1 else jax.vmap(term)(index.clip(max=total - 1))
+        )
         real = jnp.expand_dims(index < total, range(1, terms.ndim))
         size = real.sum().astype(terms.dtype)
         mean = jnp.where(real, terms, 0).sum(0) / size
