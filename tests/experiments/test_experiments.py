@@ -37,6 +37,7 @@ def test_half_moon(tmp_path, capsys):
     assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compile")
 def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_path):
     small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
