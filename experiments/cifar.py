@@ -64,7 +64,7 @@ def work(given: dict[str, Any]) -> None:
     names = [str(number + 1) for number in range(len(ROWS))]
     for name in chosen.rows:
         checks.choice("rows", name, [*names, "all"])
-    dataset = program.open_data(given["data"], 0)
+    dataset = program.open_data(given)
     if dataset.name not in PUBLISHED:
         raise ValueError(f"Table 1 is on CIFAR-10 and CIFAR-100, not {dataset.name}.")
 

@@ -2,14 +2,15 @@
 
 import dataclasses
 
-from pdejax.data import Dataset
-from pdejax.ops import checks
+from pdejax.cli import training_flags
+from pdejax.data import Dataset, scale
+from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
-from pdejax.training.classifier import NUM_DRAWS
+from pdejax.training.attack_options import Attack
 from pdejax.training.config import Config
-from pdejax.training.evaluation import Attack, Evaluation
+from pdejax.training.evaluation import Evaluation
 from pdejax.training.run_folder import Run
 
 _IMAGE_BALLS = (("linf", 4 / 255), ("linf", 8 / 255), ("l2", 0.5))
@@ -23,8 +24,8 @@ class Columns:
         10_000, "PGD attacks the first so many examples.", check=checks.count
     )
     num_audited: int = option(1000, "The audit takes the first so many.", check=checks.count)
-    num_draws: int = option(
-        NUM_DRAWS, "Draws of a random network in each prediction and gradient.", check=checks.count
+    num_draws: int | None = option(
+        None, training_flags.NUM_DRAWS.help, check=options.natural_number
     )
 
     def caption(self, config: Config, dataset: Dataset) -> str:
@@ -40,7 +41,8 @@ class Columns:
         """Each accuracy under its title. Attacks that the run has already had are not repeated."""
         evaluation = Evaluation(run, dataset, num_draws=self.num_draws)
         found = {"Clean": evaluation.clean()["accuracy"]}
-        for norm, epsilon in _IMAGE_BALLS if dataset.is_images else _MOON_BALLS:
+        for norm, radius in _IMAGE_BALLS if dataset.is_images else _MOON_BALLS:
+            epsilon = scale.scaled(radius, dataset)
             ball = tables.ball(norm, epsilon)
             attack = Attack(epsilon=epsilon, norm=norm, num_examples=self.num_examples)
             if self.audit != "none":

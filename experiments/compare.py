@@ -8,24 +8,17 @@ attacks are not repeated. It writes table2.md, table2.csv and table2.png.
 """
 
 import dataclasses
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
+from experiments import rows
 from experiments.columns import Columns
-from experiments.shared_base import natural_folder, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
-from pdejax.data import Dataset
 from pdejax.methods import METHODS
 from pdejax.ops import checks
 from pdejax.ops.options import option
 from pdejax.reporting import figures, sweeps, tables
-from pdejax.training.config import Config
-from pdejax.training.presets import make_config
-
-TRAINING_FLAGS = training_flags.groups(without=("seed", "base_run"))
-ROW_FLAGS = training_flags.groups(without=("seed", "base_run", "data_seed", "validation_size"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,38 +28,18 @@ class Options:
     num_seeds: int = option(1, "Seeds for each method.", check=checks.count)
 
 
-def configure(dataset: Dataset, rows: list[str], given: dict[str, Any]) -> dict[str, Config]:
-    """Every row's config, so that a mistake in the last shows before the first is trained."""
-    configs, unused = {}, set(given)
-    for row in rows:
-        method, *own = row.split(":")
-        plain = make_config(dataset, data=given["data"], method=method)
-        usable = set(plain.flat()) - (set() if plain.method.needs_base else {"warm_start"})
-        shared = {name: value for name, value in given.items() if name in usable}
-        unused -= set(shared)
-        settings = shared | flags.parse([f"--{flag}" for flag in own], ROW_FLAGS)
-        configs[row] = make_config(dataset, method=method, **settings)
-    if unused:
-        raise ValueError(f"--{min(unused)} has no effect on any of {', '.join(rows)}; drop it.")
-    return configs
-
-
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "data")
     chosen: Options = flags.take(Options, given)
     columns: Columns = flags.take(Columns, given)
-    rows = list(METHODS if chosen.methods == ("all",) else dict.fromkeys(chosen.methods))
-    dataset = program.open_data(given["data"], given.get("data_seed", 0))
+    dataset = program.open_data(given)
+    usable = [name for name, kind in METHODS.items() if dataset.is_images or not kind.needs_images]
+    names = usable if chosen.methods == ("all",) else list(dict.fromkeys(chosen.methods))
     folder, records = Path(chosen.workdir).expanduser() / dataset.name, []
 
-    for row, config in configure(dataset, rows, given).items():
+    for row, config in rows.configure(dataset, names, given).items():
         for seed in range(chosen.num_seeds):
-            print(f"{row}, seed {seed}", file=sys.stderr)
-            seeded, parent = dataclasses.replace(config, seed=seed), folder / f"seed{seed}"
-            workdir = parent / re.sub(r"[^\w.=-]", "_", row)
-            if row == "natural":  # It is also the base stage of other rows.
-                workdir = natural_folder(seeded, parent)
-            run = train_on_shared_base(seeded, dataset, workdir)
+            run = rows.train_row(row, config, seed, dataset, folder)
             records.append({"Method": row, "Seed": seed, **columns.measure(run, dataset)})
 
     _, _, *titles = records[0]
@@ -86,7 +59,7 @@ FLAGS = {
         training_flags.preset("quick"),
         *flags.flags_of(Columns),
     ],
-    **TRAINING_FLAGS,
+    **rows.TRAINING_FLAGS,
 }
 
 if __name__ == "__main__":

@@ -19,14 +19,17 @@ import jax
 
 from experiments.shared_base import natural_folder, natural_twin, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
-from pdejax.data import Dataset, load_dataset, moons
+from pdejax.data import Dataset, moons
+from pdejax.data.sources import load_dataset
 from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.ops.progress import progress_bar
 from pdejax.reporting import boundaries, figures, sweeps, tables
 from pdejax.robustness.suite import LEVELS
-from pdejax.training import evaluation, scoring
+from pdejax.training import scoring
+from pdejax.training.attack_options import Attack
 from pdejax.training.config import Config
+from pdejax.training.evaluation import Evaluation
 from pdejax.training.presets import make_config
 from pdejax.training.run_folder import Run
 from pdejax.training.train import train
@@ -52,7 +55,7 @@ def heat_name(weight: float, diffusion: float) -> str:
 
 def checked(run: Run, dataset: Dataset) -> scoring.Scorable:
     """The run's classifier, with its clean accuracy on record, and a warning if it collapsed."""
-    measured = evaluation.Evaluation(run, dataset)
+    measured = Evaluation(run, dataset)
     measured.clean()
     return measured.fn
 
@@ -94,7 +97,7 @@ def models(
 
 def measure(fn: scoring.Scorable, dataset: Dataset, level: str) -> dict[str, float]:
     fitted, clean = (scoring.clean(fn, split)[0].mean() for split in (dataset.train, dataset.test))
-    attack = evaluation.Attack().pgd(dataset)
+    attack = Attack().pgd(dataset)
     return {
         "clean": float(clean),
         "audited": float(scoring.audited(fn, dataset.test, attack.threat, level, 0).robust.mean()),
@@ -151,7 +154,9 @@ def work(given: dict[str, Any]) -> None:
 
 FLAGS = {
     "The experiment": [*flags.flags_of(Options), training_flags.preset("quick")],
-    **training_flags.groups(["heat"], without=("seed", "data_seed", "validation_size", "base_run")),
+    **training_flags.groups(
+        ["heat"], without=("seed", "validation_size", "base_run", *training_flags.READING)
+    ),
 }
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 from pdejax.data import Dataset
 from pdejax.methods.natural import Natural
 from pdejax.training.config import Config
+from pdejax.training.loop import BASE_MEND, Diverged
 from pdejax.training.run_folder import DataFacts, Run
 from pdejax.training.train import train
 
@@ -21,14 +22,13 @@ def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path) -> Run
     config = dataclasses.replace(config, base_stage=None, base_run=str(base_dir.absolute()))
 
     # A used folder is refused now, not after hours of training the base.
-    if Run(workdir, config, DataFacts.of(dataset, dataset.train)).stored():
-        began_from = Path(Run.open(workdir).config.base_run or "").name
-        if began_from != base_dir.name:
-            raise ValueError(f"{workdir} has another base stage; choose another --workdir.")
+    stored = Run(workdir, config, DataFacts.of(dataset, dataset.train)).stored()
+    if stored and Path(stored.config.base_run or "").name != base_dir.name:
+        raise ValueError(f"{workdir} has another base stage; choose another --workdir.")
     try:
         train(natural, dataset, base_dir)
-    except FloatingPointError as error:
-        raise FloatingPointError(str(error).replace("--learning", "--base_learning")) from error
+    except Diverged as error:
+        raise dataclasses.replace(error, mend=BASE_MEND) from error
     return train(config, dataset, workdir)
 
 

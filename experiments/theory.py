@@ -193,7 +193,8 @@ def work(given: dict[str, Any]) -> None:
 FLAGS = {
     "The experiment": flags.flags_of(Options),
     **training_flags.groups(
-        ["heat"], without=("seed", "data_seed", "validation_size", "base_run", "diffusion")
+        ["heat"],
+        without=("seed", "validation_size", "base_run", "diffusion", *training_flags.READING),
     ),
 }
 

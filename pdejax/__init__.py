@@ -6,7 +6,7 @@ Only the names in `__all__` are public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pdejax.data import load_dataset
+from pdejax.pde.coverage import coverage_loss
 from pdejax.pde.heat import heat_loss
 from pdejax.pde.laplacian import (
     exact_laplacian,
@@ -24,15 +24,19 @@ from pdejax.robustness.theory import theorem2_radius, theorem3_bound
 
 if TYPE_CHECKING:
     from pdejax.data.corruptions.corrupt import corrupt
+    from pdejax.data.sources import load_dataset
+    from pdejax.models.diffusion import DiffusionBlock
     from pdejax.training.classifier import load_model
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DiffusionBlock",
     "audit",
     "certify",
     "convection_diffusion_loss",
     "corrupt",
+    "coverage_loss",
     "exact_laplacian",
     "exact_operator",
     "feynman_kac",
@@ -51,7 +55,12 @@ __all__ = [
 ]
 
 # These need Flax, Orbax, SciPy or Pillow, which are slow to import, so they load on first use.
-_LAZY = {"corrupt": "pdejax.data.corruptions.corrupt", "load_model": "pdejax.training.classifier"}
+_LAZY = {
+    "DiffusionBlock": "pdejax.models.diffusion",
+    "load_dataset": "pdejax.data.sources",
+    "corrupt": "pdejax.data.corruptions.corrupt",
+    "load_model": "pdejax.training.classifier",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import jax
@@ -24,12 +25,29 @@ def float64():
         yield
 
 
-@pytest.fixture
-def quick_compile():
-    """Halves the time of a test that compiles much and computes little."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(scope="session", autouse=True)
+def _quick_compilation():
+    """Most tests compile much and compute little, and take half the time without optimisation."""
+    with _optimisation(False):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _optimised_if_marked(request):
+    marked = any(request.node.get_closest_marker(name) for name in ("optimised", "slow"))
+    with _optimisation(marked):
+        yield
+
+
+@contextlib.contextmanager
+def _optimisation(on):
+    name = "jax_disable_most_optimizations"
+    before = jax.config.values[name]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(name.upper(), str(not on))  # For child processes.
+        jax.config.update(name, not on)
+        yield
+        jax.config.update(name, before)
 
 
 @pytest.fixture

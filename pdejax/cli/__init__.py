@@ -11,6 +11,8 @@ from pdejax.cli import program
 _COMMANDS = {
     "train": "Train a classifier into a run folder, or resume one.",
     "evaluate": "Measure what a run's classifier withstands.",
+    "predict": "Label new files with a run's classifier.",
+    "export": "Write a run's classifier for use without pdejax.",
 }
 
 
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pdejax {pdejax.__version__}")
         return 0
     if name not in _COMMANDS:
-        print(f"error: {name!r} is no command; use {' or '.join(_COMMANDS)}.", file=sys.stderr)
+        print(f"error: {name!r} is no command; use {', '.join(_COMMANDS)}.", file=sys.stderr)
         return 1
     command = importlib.import_module(f"pdejax.cli.{name}")
     return program.run(command.work, command.__doc__, command.FLAGS, rest)

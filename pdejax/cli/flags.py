@@ -15,7 +15,10 @@ from pdejax.ops import checks, options
 
 @dataclasses.dataclass(frozen=True)
 class Flag:
-    """`kind` is the type hint of the value. `default` is only shown."""
+    """`kind` is the type hint of the value. `default` is only shown.
+
+    A `list` may be repeated, and also takes the bare arguments.
+    """
 
     name: str
     kind: Any
@@ -46,6 +49,10 @@ def take(config: type, given: dict[str, Any]) -> Any:
     return built
 
 
+def any_of(config: type, given: Mapping[str, Any]) -> bool:
+    return any(field.name in given for field in options.fields(config))
+
+
 def parse(argv: Sequence[str], groups: Mapping[str, Sequence[Flag]]) -> dict[str, Any]:
     """The flags that `argv` gives, and no others.
 
@@ -54,13 +61,17 @@ def parse(argv: Sequence[str], groups: Mapping[str, Sequence[Flag]]) -> dict[str
     known = {flag.name: flag for group in groups.values() for flag in group}
     registry = flags.FlagValues()
     for name, flag in known.items():
-        define: Any = flags.DEFINE_boolean if flag.kind is bool else flags.DEFINE_string
+        special: Any = {bool: flags.DEFINE_boolean, list: flags.DEFINE_multi_string}
+        define = special.get(flag.kind, flags.DEFINE_string)
         define(name, None, flag.help, flag_values=registry, module_name=__name__)
     try:
         _, *rest = registry(["", *argv])
     except flags.Error as error:
         raise ValueError(f"{str(error).rstrip('.')} (see --help)") from error
-    if rest:
+    bare = next((name for name, flag in known.items() if flag.kind is list), None)
+    if rest and bare is not None:
+        registry[bare].parse(rest)
+    elif rest:
         raise ValueError(f"Unexpected argument {rest[0]!r}; flags are written --name=value.")
 
     given = {}

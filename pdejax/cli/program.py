@@ -1,18 +1,18 @@
 """What every command and experiment does around its work: help, errors, JAX's options."""
 
-import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from pdejax.cli import flags
 from pdejax.cli.flags import Flag
-from pdejax.data import Dataset, load_dataset
-from pdejax.ops import devices
+from pdejax.data import Dataset, sources
+from pdejax.data.readers.reading import Reading
+from pdejax.ops import devices, files
+from pdejax.training.signals import Stopped
 
 _DEBUG = {"Debugging": [Flag("traceback", bool, "Show an error with its whole traceback.")]}
 
@@ -45,15 +45,18 @@ def run(
             raise
         _say("error", error)
         return 1
+    except Stopped as stop:
+        _say("stopped", f"{stop}; the same command goes on from there.")
+        return 128 + stop.number
     except KeyboardInterrupt:
         _say("interrupted", "the same command goes on from what is saved.")
         return 130
     return 0
 
 
-def open_data(source: str, seed: int) -> Dataset:
-    """Loads the data and, before JAX starts, chooses the CPU devices that suit it."""
-    dataset = load_dataset(source, seed=seed)
+def open_data(given: Mapping[str, Any]) -> Dataset:
+    """Loads `--data` and, before JAX starts, chooses the CPU devices that suit it."""
+    dataset = sources.read(given["data"], flags.take(Reading, dict(given)))
     if dataset.is_images:  # A small MLP would spend its time in keeping the devices in step.
         devices.use_cores_as_devices()
     return dataset
@@ -67,7 +70,7 @@ def _cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pdejax", "xla")
+        folder = files.cache_folder() / "xla"
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # No home to write in: compile each time.
         return

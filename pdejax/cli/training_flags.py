@@ -4,11 +4,20 @@ import dataclasses
 from collections.abc import Collection
 
 from pdejax.cli.flags import Flag, flags_of
+from pdejax.data.readers.reading import Reading
+from pdejax.data.sources import ACCEPTED
 from pdejax.methods import METHODS
 from pdejax.robustness.suite import LEVELS
 from pdejax.training.config import PRESETS, Config, Stage
 
-DATA = Flag("data", str, "'moons', or a folder with the binary files of CIFAR-10 or CIFAR-100.")
+DATA = Flag("data", str, f"One of {ACCEPTED}.")
+READING = tuple(flag.name for flag in flags_of(Reading))
+NUM_DRAWS = Flag(
+    "num_draws",
+    int,
+    "Draws of a random network in each prediction and gradient; 0 turns its noise off.",
+    default="0 for pde_plus, else 20",
+)
 
 
 def preset(default: str) -> Flag:
@@ -29,7 +38,8 @@ def groups(
         for flag in flags_of(Stage, prefix="base_", show_defaults=False)
     ]
     found = {
-        "Run": flags_of(Config, show_defaults=False),
+        "Reading the data": flags_of(Reading),
+        "Run": [flag for flag in flags_of(Config, show_defaults=False) if flag.name not in READING],
         **dict(map(_method_group, methods)),
         "The main stage": flags_of(Stage, show_defaults=False),
         "The base stage, for a method that has one": base,

@@ -1,6 +1,7 @@
 """A data set in memory, as it was stored."""
 
 import dataclasses
+import functools
 import zlib
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from pdejax.ops.types import AnyArray, Bounds
 
 Moments = tuple[tuple[float, ...], tuple[float, ...]]
+
+_IMAGE_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Dataset:
 
     Attributes:
         moments: The population's mean and standard deviation of each feature, if they are known.
+        feature_names: Those of a table's columns, if it has a header.
     """
 
     name: str
@@ -42,15 +46,23 @@ class Dataset:
     test: Split
     class_names: tuple[str, ...]
     moments: Moments | None = dataclasses.field(default=None, repr=False)
+    feature_names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def is_images(self) -> bool:
         return self.train.inputs.ndim == 4
 
-    @property
+    @functools.cached_property
     def bounds(self) -> Bounds:
-        """The range of valid inputs, once they are floats."""
-        return (0.0, 1.0) if self.is_images else None
+        """The range of valid inputs, once they are floats: for images, the first that fits."""
+        if not self.is_images:
+            return None
+        if self.train.inputs.dtype == np.uint8:
+            return _IMAGE_RANGES[0]
+        low = min(split.inputs.min() for split in (self.train, self.test))
+        high = max(split.inputs.max() for split in (self.train, self.test))
+        fitting = [(a, b) for a, b in _IMAGE_RANGES if a <= low and (b - a) / 2 < high - a <= b - a]
+        return _IMAGE_RANGES[0] if 0 <= low <= high <= 1 else next(iter(fitting), None)
 
 
 def as_float(inputs: AnyArray) -> Any:
@@ -79,10 +91,18 @@ def hold_out(split: Split, size: int, seed: int) -> tuple[Split, Split]:
     return split[np.sort(order[size:])], split[order[:size]]
 
 
+def mixed(split: Split) -> Split:
+    """`split`, shuffled if it is in order of class, so that its first examples stand for all."""
+    changes, classes = np.count_nonzero(np.diff(split.labels)), len(np.unique(split.labels))
+    if changes >= classes:
+        return split
+    return split[np.random.default_rng(0).permutation(len(split))]
+
+
 def input_moments(split: Split) -> Moments:
     """The mean and standard deviation of each channel or feature."""
-    sample = _sample(split).reshape(-1, split.inputs.shape[-1])
-    mean, std = sample.mean(0, dtype=np.float64), sample.std(0, dtype=np.float64)
+    rows = sample(split).reshape(-1, split.inputs.shape[-1])
+    mean, std = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
     return tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist())
 
 
@@ -99,19 +119,19 @@ def principal_factor(split: Split, rank: int) -> np.ndarray:
     """L, with up to `rank` columns: `L Lᵀ` is the leading part of the covariance."""
     from scipy.linalg import eigh  # Too slow to import with the package.
 
-    sample = _sample(split)
-    covariance = np.atleast_2d(np.cov(sample.reshape(len(sample), -1), rowvar=False))
+    rows = sample(split)
+    covariance = np.atleast_2d(np.cov(rows.reshape(len(rows), -1), rowvar=False))
     size = len(covariance)
     variances, axes = eigh(covariance, subset_by_index=(max(0, size - rank), size - 1))
     if not variances[-1] > 0:
         raise ValueError("All training inputs are the same, so they have no covariance to follow.")
-    axes *= np.sign(
-        np.take_along_axis(axes, abs(axes).argmax(0)[None], 0)
-    )  # Solvers differ in sign.
+    # Solvers differ in sign.
+    axes *= np.sign(np.take_along_axis(axes, abs(axes).argmax(0)[None], 0))
     factor = axes * np.sqrt(variances.clip(0))
-    return factor.reshape(*sample.shape[1:], -1).astype(np.float32)
+    return factor.reshape(*rows.shape[1:], -1).astype(np.float32)
 
 
-def _sample(split: Split) -> np.ndarray:
-    """Up to 5,000 evenly spaced inputs, as floats."""
-    return np.asarray(as_float(split.inputs[:: -(-len(split) // 5000)]))
+def sample(split: Split) -> np.ndarray:
+    """Up to 5,000 evenly spaced inputs, as floats; fewer, if they are large."""
+    count = min(5000, max(1, 2**26 // split.inputs[0].size))
+    return np.asarray(as_float(split.inputs[:: -(-len(split) // count)]))

@@ -27,6 +27,10 @@ METHODS = {
     "fgsm": _load("adversarial", "Fgsm"),
     "pgd": _load("adversarial", "Pgd"),
     "gaussian": _load("gaussian", "Gaussian"),
+    "augmix": _load("augmix", "AugMix"),
+    "autoaugment": _load("autoaugment", "AutoAugment"),
+    "mixup": _load("mixup", "Mixup"),
+    "pde_plus": _load("pde_plus", "PdePlus"),
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from jax import lax
 
+from pdejax.data.scale import default_epsilon
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
@@ -22,16 +23,16 @@ class Fgsm(Method):
     The attack sees the running statistics, as an attacker of the finished model would.
     """
 
-    epsilon: float = option(4 / 255, "The radius trained against.", check=checks.non_negative)
+    epsilon: float = option(
+        4 / 255, "The radius trained against.", check=checks.non_negative, length=1
+    )
     norm: str = option("linf", "The norm of that radius.", choices=NORMS)
 
     mend = "a smaller --epsilon, or a smaller --learning_rate"
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        if not situation.images:
-            return {"epsilon": 0.2}
-        return {"epsilon": 0.5} if situation.given.get("norm") == "l2" else {}
+        return {"epsilon": default_epsilon(situation.images, situation.given.get("norm", "linf"))}
 
     def check(self, bounds: Bounds) -> None:
         Threat(self.epsilon, self.norm, bounds).validate()

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdejax.data.scale import NOISE_STD
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
 from pdejax.ops import checks, keys
@@ -20,7 +21,9 @@ class Gaussian(Method):
     With `consistency` it draws two views, and adds that times their mean `KL(mean ‖ view)`.
     """
 
-    noise_std: float = option(0.12, "s, the noise, in input units.", check=checks.positive)
+    noise_std: float = option(
+        NOISE_STD[True], "s, the noise, in input units.", check=checks.positive, length=1
+    )
     consistency: float = option(
         0.0,
         "The weight of the consistency term, such as 10.",
@@ -32,7 +35,7 @@ class Gaussian(Method):
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {} if situation.images else {"noise_std": 0.3}
+        return {"noise_std": NOISE_STD[situation.images]}
 
     def input_noise_std(self) -> float:
         return self.noise_std

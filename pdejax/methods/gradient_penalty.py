@@ -17,7 +17,9 @@ from pdejax.ops.options import option
 class GradientPenalty(Method):
     """`CE + λ ‖∇ₓ CE‖²`."""
 
-    weight: float = option(0.1, "λ, the weight of the squared gradient.", check=checks.non_negative)
+    weight: float = option(
+        0.1, "λ, the weight of the squared gradient.", check=checks.non_negative, length=2
+    )
 
     mend = "a smaller --weight, or a smaller --learning_rate"
 

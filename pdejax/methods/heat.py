@@ -18,8 +18,10 @@ from pdejax.pde.stencil import OUTPUTS
 @dataclasses.dataclass(frozen=True)
 class Heat(Method):
     weight: float = option(0.05, "λ, the weight of the residual.", check=checks.non_negative)
-    diffusion: float = option(1.0, "D, the paper's σ².", check=checks.non_negative)
-    step: float = option(0.1, "h, the stencil's step, in input units.", check=checks.positive)
+    diffusion: float = option(1.0, "D, the paper's σ².", check=checks.non_negative, length=2)
+    step: float = option(
+        0.1, "h, the stencil's step, in input units.", check=checks.positive, length=1
+    )
     num_probes: int = option(1, "M, probes for each example.", check=checks.count)
     probe: str = option("gaussian", "The probes' distribution.", choices=PROBES)
     final_time: float = option(1.0, "T, the time of the classifier.", check=checks.positive)

@@ -13,7 +13,7 @@ class Natural(Method):
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
         # The paper's half-moon baseline runs until it has overfitted.
-        return {} if situation.images else {"epochs": 800, "schedule": "constant"}
+        return {"epochs": 800, "schedule": "constant"} if situation.dataset.name == "moons" else {}
 
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
         logits, stats = network.apply_train(*weights, batch.x, key=batch.keys)

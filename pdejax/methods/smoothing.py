@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from pdejax.data.scale import NOISE_STD
 from pdejax.methods.method import Situation
 from pdejax.methods.random_network import RandomNetwork
 from pdejax.ops import checks, keys
@@ -16,12 +17,16 @@ class Smoothing(RandomNetwork):
     """`f(x + s ε)`: isotropic diffusion of the input, `D T = s² / 2`."""
 
     noise_std: float = option(
-        0.12, "s, the noise, in input units.", check=checks.positive, static=True
+        NOISE_STD[True],
+        "s, the noise, in input units.",
+        check=checks.positive,
+        length=1,
+        static=True,
     )
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {} if situation.images else {"noise_std": 0.3}
+        return {"noise_std": NOISE_STD[situation.images]}
 
     def input_noise_std(self) -> float:
         return self.noise_std

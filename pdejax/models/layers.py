@@ -43,15 +43,19 @@ class ConvNorm(nn.Module):
     those `batch_stats` is therefore the very same function, which the heat loss relies on.
 
     Attributes:
+        momentum: Above 0, the layer keeps the running average itself, for use in other networks.
         axis_name: The mapped axis over which the batch is spread, if any.
         tuned: Whether a CPU takes the tuned convolution. Other devices never do.
+        bfloat16: Whether the convolution is in bfloat16. The normalisation never is.
     """
 
     features: int
     stride: int = 1
     kernel_size: int = 3
+    momentum: float = 0.0
     axis_name: str | None = None
     tuned: bool = True
+    bfloat16: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -62,22 +66,25 @@ class ConvNorm(nn.Module):
         mean = self.variable("batch_stats", "mean", jnp.zeros, shape[-1:], jnp.float32)
         var = self.variable("batch_stats", "var", jnp.ones, shape[-1:], jnp.float32)
 
+        moments = mean.value, var.value
         if train:
             x = self._convolve(x, kernel)
             rows = x.reshape(-1, self.features)
             first, second = rows.mean(0), jnp.square(rows).mean(0)
             if self.axis_name is not None:
                 first, second = lax.pmean((first, second), self.axis_name)
-            mean.value, var.value = first, jnp.maximum(second - first**2, 0)
-        gain = (scale * lax.rsqrt(var.value + _VARIANCE_FLOOR))[None, None, None]
+            moments = first, jnp.maximum(second - first**2, 0)
+            for kept, new in zip((mean, var), moments, strict=True):
+                kept.value = new + self.momentum * (kept.value - new) if self.momentum else new
+        gain = (scale * lax.rsqrt(moments[1] + _VARIANCE_FLOOR))[None, None, None]
         # Known statistics fold into the kernel, which saves a pass over the activations.
         x = x * gain if train else self._convolve(x, kernel * gain)
-        return x + (bias[None, None, None] - mean.value[None, None, None] * gain)
+        return x + (bias[None, None, None] - moments[0][None, None, None] * gain)
 
     def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        kernel = kernel.astype(x.dtype)
+        dtype = jnp.bfloat16 if self.bfloat16 else x.dtype
+        image, kernel = x.astype(dtype), kernel.astype(dtype)
         if self.kernel_size == 1:
-            return x[:, :: self.stride, :: self.stride] @ kernel[0, 0]
-        if self.tuned:
-            return conv3x3(x, kernel, stride=self.stride)
-        return conv_kernels.stock(x, kernel, self.stride)
+            return (image[:, :: self.stride, :: self.stride] @ kernel[0, 0]).astype(x.dtype)
+        convolve = conv3x3 if self.tuned else conv_kernels.stock
+        return convolve(image, kernel, stride=self.stride).astype(x.dtype)

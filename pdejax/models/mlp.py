@@ -6,11 +6,13 @@ import flax.linen as nn
 import jax
 
 from pdejax.models.layers import ACTIVATIONS, append_time, normalise
-from pdejax.models.noise import Noise, block_update, branch_names, network_input
+from pdejax.models.noise import Noise, block_update, branch_names, diffuse, network_input
 
 
 class ResidualMLP(nn.Module):
     """Blocks `x + W₂ σ(W₁ x)` with no batch statistics. Images are flattened.
+
+    Each block counts as a stage.
 
     Attributes:
         mean, std: Of each input feature. The network normalises its own input.
@@ -47,4 +49,5 @@ class ResidualMLP(nn.Module):
         for block in range(self.blocks):
             branches = [branch(x, name) for name in branch_names(self.noise, f"block{block}")]
             x = x + block_update(self.noise, row_keys, block, branches)
+            x = diffuse(self, row_keys, block, x, train)
         return dense(self.num_classes, name="head")(x)

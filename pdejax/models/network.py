@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from pdejax.models.ensemble import Ensemble
 from pdejax.models.mlp import ResidualMLP
-from pdejax.models.noise import Noise
+from pdejax.models.noise import DIFFUSION, Noise
 from pdejax.models.resnet import ResNet
 from pdejax.ops.types import PyTree
 
@@ -48,6 +48,7 @@ class Network:
     noise: Noise | None = None
     num_networks: int = 1
     tuned_convolution: bool = True
+    bfloat16: bool = False
     freeze_statistics: bool = False
     axis_name: str | None = None
 
@@ -61,7 +62,7 @@ class Network:
         if self.model == "mlp":
             return ResidualMLP(self.num_classes, **shared)
         shared |= {"axis_name": self.axis_name, "tuned": self.tuned_convolution}
-        return ResNet(self.num_classes, **_RESNETS[self.model], **shared)
+        return ResNet(self.num_classes, **_RESNETS[self.model], **shared, bfloat16=self.bfloat16)
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: jax.Array) -> Weights:
@@ -103,6 +104,29 @@ class Network:
             variables, x, self._times(x, t), train=True, row_keys=key, mutable="batch_stats"
         )
         return logits, updated.get("batch_stats", {})
+
+    def diffusion(
+        self,
+        params: PyTree,
+        stats: PyTree,
+        x: jax.Array,
+        *,
+        key: jax.Array | None = None,
+        train: bool = False,
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """The features that reach each diffusion block, and the noise scale that it gives them."""
+        _, seen = self.module.apply(
+            {"params": params, "batch_stats": stats},
+            x,
+            self._times(x, None),
+            train=train and not self.freeze_statistics,
+            row_keys=key,
+            mutable=["batch_stats", DIFFUSION],
+        )
+        if DIFFUSION not in seen:
+            raise ValueError("This network has no learned diffusion; only PDE+ has.")
+        features, scales = zip(*seen[DIFFUSION]["blocks"], strict=True)
+        return list(features), list(scales)
 
     def _times(self, x: jax.Array, t: jax.Array | None) -> jax.Array | None:
         if t is None and self.final_time is not None:

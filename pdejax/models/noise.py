@@ -1,15 +1,19 @@
-"""Where a network may be random: at its input, and in the update of each residual block."""
+"""Where a network may be random: at its input, in the update of each block, and after it."""
 
 from collections.abc import Sequence
 from typing import ClassVar
 
+import flax.linen as nn
 import jax
 
 from pdejax.ops import keys
 
+# The collection that the features and scales of learned diffusion go to, and its layers' prefix.
+DIFFUSION = "diffusion"
+
 
 class Noise:
-    """No noise. A subclass overrides either method, and must be hashable.
+    """No noise. A subclass overrides any method, and must be hashable.
 
     `row_keys` holds one key for each row of the batch. A subclass adds noise of mean zero, so
     that a network with its noise off takes the mean of each step.
@@ -25,6 +29,10 @@ class Noise:
         """What a block adds to its shortcut, given the output of each branch."""
         return branches[0]
 
+    def block(self, name: str, ends_stage: bool, axis_name: str | None) -> nn.Module | None:
+        """The `DiffusionBlock` that follows a residual block, if any."""
+        return None
+
 
 def network_input(noise: Noise | None, row_keys: jax.Array | None, x: jax.Array) -> jax.Array:
     if noise is None or row_keys is None:
@@ -38,6 +46,29 @@ def block_update(
     if noise is None or row_keys is None:
         return sum(branches[1:], branches[0]) / len(branches)
     return noise.update(keys.fold(row_keys, 1 + block), branches)
+
+
+def diffuse(
+    owner: nn.Module,
+    row_keys: jax.Array | None,
+    block: int,
+    x: jax.Array,
+    train: bool,
+    ends_stage: bool = True,
+) -> jax.Array:
+    """The output `x` of a residual block of the network `owner`, after any learned diffusion."""
+    noise, axis_name = owner.noise, getattr(owner, "axis_name", None)
+    layer = noise and noise.block(f"{DIFFUSION}{block}", ends_stage, axis_name)
+    if layer is None:
+        return x
+    if owner.is_mutable_collection(DIFFUSION):
+        # Each block answers for its own coverage. Otherwise the first would learn to add no noise,
+        # as that is the easiest way to help the later ones.
+        x = jax.lax.stop_gradient(x)
+    key = None if row_keys is None else keys.fold(row_keys, 2**16 + block)
+    noisy, scale = layer(x, key=key, train=train)
+    owner.sow(DIFFUSION, "blocks", (x, scale))
+    return noisy
 
 
 def branch_names(noise: Noise | None, block_name: str) -> list[str]:

@@ -55,9 +55,14 @@ def count(name: str, value: int, minimum: int = 1) -> None:
 def choice(name: str, value: Any, options: Collection[str]) -> None:
     if isinstance(value, str) and value in options:
         return
-    nearest = difflib.get_close_matches(str(value).lower(), options, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = suggestion(str(value), options)
     raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}.{hint}")
+
+
+def suggestion(text: str, options: Collection[str]) -> str:
+    """A sentence that offers the nearest option, if any is near."""
+    nearest = difflib.get_close_matches(text.lower(), options, n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def inputs(x: AnyArray, bounds: Bounds = None) -> jax.Array:

@@ -24,6 +24,9 @@ def stock(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 def forward(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """The convolution. With few channels, neighbouring output pixels share one tile."""
     channels, pixels = kernel.shape[-1], 1
+    if x.shape[-1] == 3:  # Three channels take four times as long as four.
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, 1)))
+        kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, 1), (0, 0)))
     while stride == 1 and 2 * pixels * channels <= _TILE and x.shape[2] % (2 * pixels) == 0:
         pixels *= 2
     if pixels == 1:

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,12 +16,23 @@ AXIS = "devices"
 _MAX_CPU_DEVICES = 16
 
 
-def mesh(num_devices: int) -> Mesh:
-    return Mesh(np.array(jax.local_devices()[:num_devices]), (AXIS,), axis_types=(AxisType.Auto,))
+def mesh(num_devices: int | None = None, among: Sequence[Any] | None = None) -> Mesh:
+    """A line of the first devices `among`, which are by default this process's."""
+    chosen = (among or jax.local_devices())[:num_devices]
+    return Mesh(np.array(chosen), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-def replicated(num_devices: int) -> NamedSharding:
-    return NamedSharding(mesh(num_devices), PartitionSpec())
+def replicate(tree: PyTree, on: Mesh) -> PyTree:
+    """`tree` on every device. Each process brings its own copy, so nothing crosses the network."""
+    everywhere = NamedSharding(on, PartitionSpec())
+    if everywhere.is_fully_addressable:
+        return jax.device_put(tree, everywhere)
+
+    def put(leaf: Any) -> jax.Array:
+        copies = [jax.device_put(leaf, device) for device in on.local_devices]
+        return jax.make_array_from_single_device_arrays(np.shape(leaf), everywhere, copies)
+
+    return jax.tree.map(put, tree)
 
 
 def num_cores() -> int:
@@ -58,26 +70,25 @@ def run_in_batches(
     Every call has `per_device` rows on each local device, padded if need be, so a kernel
     compiles once whatever the number of rows. `on_batch` is told how many rows each finished.
     """
-    num_devices = jax.local_device_count()
-    total, size = len(jax.tree.leaves(arrays)[0]), per_device * num_devices
-    shared = jax.device_put(shared, replicated(num_devices))
-    by_row = NamedSharding(mesh(num_devices), PartitionSpec(AXIS))
+    local = mesh()
+    total, size = len(jax.tree.leaves(arrays)[0]), per_device * local.size
+    shared, by_row = replicate(shared, local), NamedSharding(local, PartitionSpec(AXIS))
     results = []
     for start in range(0, total, size):
         rows = np.minimum(np.arange(start, start + size), total - 1)
         batch = jax.device_put(jax.tree.map(lambda a, rows=rows: a[rows], arrays), by_row)
-        results.append(jax.device_get(_run(kernel, num_devices, shared, batch)))
+        results.append(jax.device_get(_run(kernel, local, shared, batch)))
         on_batch(min(size, total - start))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *results)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(kernel: Callable[..., PyTree], num_devices: int, shared: PyTree, batch: PyTree) -> PyTree:
-    if num_devices == 1:
+def _run(kernel: Callable[..., PyTree], on: Mesh, shared: PyTree, batch: PyTree) -> PyTree:
+    if on.size == 1:
         return kernel(shared, *batch)
     return jax.shard_map(
         lambda shared, batch: kernel(shared, *batch),
-        mesh=mesh(num_devices),
+        mesh=on,
         in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
         out_specs=PartitionSpec(AXIS),
         check_vma=False,

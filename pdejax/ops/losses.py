@@ -5,15 +5,24 @@ import math
 import jax
 import jax.numpy as jnp
 
+from pdejax.ops.types import Scalar
+
 
 def in_range(labels: jax.Array, num_classes: int) -> jax.Array:
     return (labels >= 0) & (labels < num_classes)
 
 
-def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """`[B]` losses. A label out of range gives NaN, in the gradient too, and never wraps."""
+def cross_entropy(
+    logits: jax.Array, labels: jax.Array, smoothing: Scalar | None = None
+) -> jax.Array:
+    """`[B]` losses. A label out of range gives NaN, in the gradient too, and never wraps.
+
+    `smoothing` is the share of each label that is spread evenly over all classes.
+    """
     chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
     loss = -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
+    if smoothing is not None:
+        loss = (1 - smoothing) * loss - smoothing * jax.nn.log_softmax(logits).mean(-1)
     return loss * jnp.where(in_range(labels, logits.shape[-1]), 1, jnp.nan).astype(loss.dtype)
 
 

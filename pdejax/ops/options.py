@@ -14,10 +14,20 @@ def option(
     check: Callable[[str, Any], None] | None = None,
     choices: Collection[str] | None = None,
     static: bool | None = None,
+    length: int = 0,
 ) -> Any:
-    """A field. In a pytree, floats are traced and the rest static, unless `static` says."""
+    """A field. In a pytree, floats are traced and the rest static, unless `static` says.
+
+    `length` is the power of input units in the value. Its default grows so with the data's scale.
+    """
     static = not isinstance(default, float) if static is None else static
-    metadata = {"help": help, "check": check, "choices": choices, "static": static}
+    metadata = {
+        "help": help,
+        "check": check,
+        "choices": choices,
+        "static": static,
+        "length": length,
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 

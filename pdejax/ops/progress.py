@@ -7,7 +7,14 @@ from tqdm import tqdm
 
 
 def progress_bar(
-    name: str, total: int, unit: str, *, initial: int = 0, show: bool = True, leave: bool = True
+    name: str,
+    total: int,
+    unit: str,
+    *,
+    initial: int = 0,
+    show: bool = True,
+    leave: bool = True,
+    delay: float | None = None,
 ) -> Any:
     """A bar with the time left. Short jobs show none, and a log file gets two lines a minute."""
     terminal = sys.stderr.isatty() or "ipykernel" in sys.modules
@@ -16,9 +23,10 @@ def progress_bar(
         total=total,
         initial=initial,
         unit=unit,
+        unit_scale=unit == "B",
         disable=not show,
         leave=leave,
-        delay=1.0 if terminal else 30.0,
+        delay=(1.0 if terminal else 30.0) if delay is None else delay,
         mininterval=0.2 if terminal else 30.0,
         maxinterval=60.0,
         miniters=1,

@@ -20,7 +20,8 @@ def can_draw(dataset: Dataset) -> bool:
 
 def decision_boundaries(models: Mapping[str, BatchedFn], points: Split, columns: int = 4) -> Figure:
     """A panel for each title: the probability of class 1, the line where it is ½, the points."""
-    low, high = points.inputs.min(0) - 0.2, points.inputs.max(0) + 0.2
+    margin = np.where(points.inputs.std(0) > 0, 0.05 * np.ptp(points.inputs, axis=0), 1)
+    low, high = points.inputs.min(0) - margin, points.inputs.max(0) + margin
     xs, ys = np.meshgrid(*np.linspace(low, high, _RESOLUTION, dtype=np.float32).T)
     grid = jax.numpy.stack([xs.ravel(), ys.ravel()], axis=1)
 
@@ -29,7 +30,9 @@ def decision_boundaries(models: Mapping[str, BatchedFn], points: Split, columns:
     for axis, (title, fn) in zip(axes.flat, models.items(), strict=False):
         share = np.asarray(jax.nn.softmax(fn(grid)))[:, 1].reshape(xs.shape)
         extent = (low[0], high[0], low[1], high[1])
-        axis.imshow(share, cmap="RdBu_r", vmin=-1.2, vmax=2.2, extent=extent, origin="lower")
+        axis.imshow(
+            share, "RdBu_r", aspect="auto", vmin=-1.2, vmax=2.2, extent=extent, origin="lower"
+        )
         if share.min() < 0.5 < share.max():
             axis.contour(xs, ys, share, levels=[0.5], colors="black", linewidths=1.2)
         axis.scatter(*points.inputs.T, c=_CLASS_COLOURS[points.labels], s=5, linewidths=0)

@@ -1,9 +1,14 @@
 """What all figures share. They never touch `pyplot`, so they need no display."""
 
+import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+
+from pdejax.ops import files
 
 
 def panels(
@@ -14,5 +19,20 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
+def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Figure:
+    """Each value as a colour and as a number."""
+    size = (max(5.0, 1.8 + 0.75 * len(columns)), 1.4 + 0.27 * len(rows))
+    figure, ((axis,),) = panels(1, 1, size)
+    image = axis.imshow(values, cmap="viridis", aspect="auto")
+    for (row, column), value in np.ndenumerate(values):
+        colour = "black" if image.norm(value) > 0.6 else "white"
+        axis.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour, fontsize=9)
+    axis.set_xticks(range(len(columns)), columns, fontsize=9)
+    axis.set_yticks(range(len(rows)), rows, fontsize=9)
+    return figure
+
+
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=110, bbox_inches="tight")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110, bbox_inches="tight")
+    files.write(path, picture.getvalue())

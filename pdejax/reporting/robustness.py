@@ -62,9 +62,10 @@ def errors(
         arrows: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.002}
         figure.axes[0].quiver(*clean.T, *(adversarial - clean).T, **arrows)
         return figure
-    if not dataset.is_images:
+    if not dataset.is_images or examples.inputs.shape[3] not in (1, 3):
         return None
 
+    low, high = dataset.bounds or (found.adversarial.min(), found.adversarial.max())
     count = min(len(rows), _IMAGES_SHOWN)
     figure, axes = panels(3, _IMAGES_SHOWN, size=(1.25, 1.5))
     figure.suptitle(
@@ -75,10 +76,11 @@ def errors(
     predicted = np.asarray(fn(jnp.asarray(adversarial[:count]))).argmax(1) if count else []
     for column, label in enumerate(predicted):
         change = adversarial[column] - clean[column]
-        shown = (clean[column], 0.5 + change / (2 * abs(change).max() or 1), adversarial[column])
+        before, after = (np.interp(x[column], (low, high), (0, 1)) for x in (clean, adversarial))
+        shown = (before, 0.5 + change / (2 * abs(change).max() or 1), after)
         names = (dataset.class_names[examples.labels[rows[column]]], "", dataset.class_names[label])
         for axis, image, name in zip(axes[:, column], shown, names, strict=True):
-            axis.imshow(image.squeeze(), cmap="grey", vmin=0, vmax=1)
+            axis.imshow(image, cmap="grey", vmin=0, vmax=1)
             axis.set_title(name, fontsize=9, parse_math=False)
     return figure
 

@@ -1,11 +1,15 @@
 """Tables as Markdown, which also reads well in a terminal, and as CSV."""
 
 import csv
+import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from pdejax.ops import files
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -23,11 +27,22 @@ def markdown(rows: Rows) -> str:
 
 def save(stem: Path, table: str, rows: Rows) -> None:
     """Writes the table for people to `stem.md`, and the rows behind it to `stem.csv`."""
-    stem.with_suffix(".md").write_text(table + "\n", encoding="utf-8")
-    with stem.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
+    files.write(stem.with_suffix(".md"), table + "\n")
+    files.write(stem.with_suffix(".csv"), csv_text(rows))
+
+
+def csv_text(rows: Rows) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def inert(value: Any) -> Any:
+        risky = isinstance(value, str) and re.match(r"[\t\r\n]|\s*[-+=@]", value)
+        return f"'{value}" if risky and not re.fullmatch(r"-\d+", value) else value
+
+    text = io.StringIO()
+    lines = [list(rows[0]), *([row[name] for name in rows[0]] for row in rows)]
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([inert(value) for value in line] for line in lines)
+    return text.getvalue()
 
 
 def _mean_and_spread(fractions: Sequence[float]) -> str:

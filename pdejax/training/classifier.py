@@ -17,8 +17,6 @@ from pdejax.ops.losses import log_mean_probability
 from pdejax.ops.types import AnyArray, Bounds
 from pdejax.training.run_folder import Run
 
-NUM_DRAWS = 20
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,20 +24,20 @@ class Classifier:
     """`fn(x) -> logits`. It is a pytree, so `jit` can take it as an argument.
 
     A random network gives the log of its mean probability over `num_draws` fixed draws, which
-    are the same for every row and every call.
+    are the same for every row and every call. With no draws its noise is off.
     """
 
     weights: Weights = dataclasses.field(repr=False)
     network: Network = dataclasses.field(metadata={"static": True})
     bounds: Bounds = dataclasses.field(metadata={"static": True})
-    num_draws: int = dataclasses.field(default=NUM_DRAWS, metadata={"static": True})
+    num_draws: int = dataclasses.field(default=0, metadata={"static": True})
 
     def __call__(self, x: AnyArray) -> jax.Array:
         return _predict(self.network, self.num_draws, self.weights, self._checked(x))
 
     @property
     def is_random(self) -> bool:
-        return self.network.noise is not None
+        return self.network.noise is not None and self.num_draws > 0
 
     def at_time(self, time: float) -> "Classifier":
         network = dataclasses.replace(self.network, final_time=float(time))
@@ -51,6 +49,10 @@ class Classifier:
 
     def noiseless(self) -> Callable[..., jax.Array]:
         return jax.tree_util.Partial(Classifier._draw, self, key=None)
+
+    def diffusion(self, x: AnyArray) -> tuple[list[jax.Array], list[jax.Array]]:
+        """For PDE+: the features that reach each diffusion block, and its noise scale there."""
+        return self.network.diffusion(*self.weights, self._checked(x))
 
     def _draw(self, x: AnyArray, *, key: jax.Array | None) -> jax.Array:
         x = self._checked(x)
@@ -67,7 +69,7 @@ class Classifier:
                 f"got {list(x.shape)}." + (" Channels go last." if len(expected) == 3 else "")
             )
         x = checks.inputs(as_float(x) if len(expected) == 3 else x)
-        known = checks.concrete(x) if self.bounds is not None else None
+        known = checks.concrete(x) if self.bounds == (0, 1) else None
         # Noise and stencils step outside [0, 1] by design, but never this far.
         if known is not None and known.min() >= 0 and known.max() > 16:
             raise ValueError(
@@ -90,7 +92,7 @@ def _apply(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _predict(network: Network, num_draws: int, weights: Weights, x: jax.Array) -> jax.Array:
-    if network.noise is None:
+    if network.noise is None or num_draws == 0:
         return _apply(network, weights, x, None)
     draws = jax.lax.map(
         lambda key: _apply(network, weights, x, jnp.broadcast_to(key, len(x))),
@@ -99,8 +101,10 @@ def _predict(network: Network, num_draws: int, weights: Weights, x: jax.Array) -
     return log_mean_probability(draws)
 
 
-def restore(run: Run, stage_name: str = "main") -> Classifier:
-    """The network of a stage, at its last checkpoint."""
+def restore(run: Run, stage_name: str = "main", num_draws: int | None = None) -> Classifier:
+    """The network of a stage, at its last checkpoint. The method has the default `num_draws`."""
+    num_draws = run.config.method.num_draws if num_draws is None else num_draws
+    checks.count("num_draws", num_draws, minimum=0)
     network = run.network if stage_name == "main" else run.base_network
     checkpoints = run.checkpoints(stage_name)
     step = checkpoints.latest_step()
@@ -115,7 +119,7 @@ def restore(run: Run, stage_name: str = "main") -> Classifier:
             stacklevel=3,
         )
     weights = checkpoints.restore_weights(step, jax.eval_shape(network.init, jax.random.key(0)))
-    return Classifier(jax.tree.map(jnp.asarray, weights), network, run.data.bounds)
+    return Classifier(jax.tree.map(jnp.asarray, weights), network, run.data.bounds, num_draws)
 
 
 def load_model(
@@ -124,7 +128,7 @@ def load_model(
     stage: str = "main",
     time: float | None = None,
     random: bool = False,
-    num_draws: int = NUM_DRAWS,
+    num_draws: int | None = None,
 ) -> Callable[..., jax.Array]:
     """The final classifier of a run, as `fn(x) -> logits`. It needs no data set.
 
@@ -136,14 +140,14 @@ def load_model(
         stage: "main", or "base" for the natural network that a two-stage run began with.
         time: For a network with a time input, gives `g(·, time)` instead of `g(·, T)`.
         random: Gives a random network itself, `fn(x, *, key)`, for attacks and certificates.
-        num_draws: The number of fixed draws.
+        num_draws: The number of fixed draws; 0 turns the noise off. The default is 0 for PDE+,
+            as in its paper, and 20 for the other random networks.
     """
     checks.choice("stage", stage, ("main", "base"))
-    checks.count("num_draws", num_draws)
     run = Run.open(workdir)
     if stage == "base" and not run.config.method.needs_base:
         raise ValueError(f"{run.folder} was trained in one stage; leave out stage='base'.")
-    fn = dataclasses.replace(restore(run, stage), num_draws=num_draws)
+    fn = restore(run, stage, num_draws)
     if time is not None:
         checks.non_negative("time", time)
         if fn.network.final_time is None:
@@ -151,6 +155,6 @@ def load_model(
                 f"The {stage} network of {run.folder} has no time input; leave out time."
             )
         fn = fn.at_time(time)
-    if random and not fn.is_random:
+    if random and fn.network.noise is None:
         raise ValueError(f"The network of {run.folder} has no noise; leave out random=True.")
     return fn.random() if random else fn

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from pdejax.data.readers.reading import Reading
 from pdejax.methods import METHODS, Method, name_of
 from pdejax.models import MODELS
 from pdejax.models.layers import ACTIVATIONS
@@ -53,7 +54,7 @@ class Stage:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(Reading):
     """A run. `presets.make_config` builds one from flag names.
 
     Attributes:
@@ -67,7 +68,6 @@ class Config:
     stage: Stage
     base_stage: Stage | None
     seed: int = option(0, "Seeds the weights, the order and the noise.", check=options.seed)
-    data_seed: int = option(0, "Seeds half-moon and the validation split.", check=options.seed)
     validation_size: int = option(
         0,
         "Training examples held out for tuning. If any are, results are on them, not the test set.",
@@ -77,6 +77,7 @@ class Config:
     activation: str = option("relu", "All but ReLU are smooth.", choices=tuple(ACTIVATIONS))
     base_run: str | None = option(None, "A finished run to take the base network from.")
     warm_start: bool = option(False, "Start the second stage from the base network's weights.")
+    bfloat16: bool = option(False, "Train with bfloat16 convolutions; all else stays float32.")
     tuned_convolution: bool = option(
         True, "On a CPU, use the tuned convolution, not the stock one."
     )

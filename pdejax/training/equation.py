@@ -19,7 +19,7 @@ _SHARES_OF_TIME = (0, 0.01, 0.1, 0.5, 1)
 _NUM_EXAMPLES, _NUM_SAMPLES = 200, 200
 
 
-def distances_to_solution(evaluation: Evaluation, seed: int) -> list[results.Measurement]:
+def distances_to_solution(evaluation: Evaluation) -> list[results.Measurement]:
     """For several t: `g(·, t)`, and the base network for scale, against `T_t` of the base."""
     method, final_time = evaluation.run.config.method, evaluation.fn.network.final_time
     equation = method.equation(method.prepare(evaluation.train))
@@ -27,6 +27,7 @@ def distances_to_solution(evaluation: Evaluation, seed: int) -> list[results.Mea
         raise ValueError(f"--method={name_of(method)} trains no equation; leave out --solution.")
     if evaluation.run.config.flat().get("output") == "logits":
         raise ValueError("--solution compares probabilities; this run's equation is on logits.")
+    seed = evaluation.seed
     base, examples = restore(evaluation.run, "base"), evaluation.split[:_NUM_EXAMPLES]
     x, row_keys = as_float(examples.inputs), jax.random.split(jax.random.key(seed), len(examples))
     per_device = chunking.choose_size(None, len(x), x[0].size)

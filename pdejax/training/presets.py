@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pdejax.data import Dataset
+from pdejax.data import Dataset, scale
 from pdejax.data.sources import locate
 from pdejax.methods import METHODS
 from pdejax.methods.method import Situation
@@ -34,6 +34,8 @@ _IMAGES: dict[str, dict[str, Any]] = {
     },
     "paper": {},  # The defaults of `Stage` and `Config`.
 }
+# At least this long, on other data than the presets' own.
+_VECTOR_STEPS, _VECTOR_EPOCHS, _IMAGE_STEPS = 2000, 10, 300
 
 
 def make_config(
@@ -43,15 +45,23 @@ def make_config(
     checks.choice("method", method, METHODS)
     checks.choice("preset", preset, PRESETS)
     kind = METHODS[method]
+    if kind.needs_images and dataset.bounds != (0, 1):
+        raise ValueError(f"--method={method} needs images in [0, 1], and {dataset.name} has none.")
     shared = _IMAGES[preset] if dataset.is_images else _VECTORS
-    situation = Situation(preset, dataset.is_images, settings)
+    situation = Situation(preset, dataset, settings)
     natural = shared | METHODS["natural"].defaults(situation)
     values = {"warm_start": kind.needs_base and preset == "quick", **shared}
-    values |= kind.defaults(situation) | settings
+    values |= kind.defaults(situation)
+    for field in options.fields(kind):
+        if power := field.metadata["length"]:
+            values[field.name] = scale.scaled(values.get(field.name, field.default), dataset, power)
+    values = _fitted(values, situation) | settings
     if values.get("base_run") is not None:
         values["base_run"] = str(Path(values["base_run"]).expanduser().absolute())
     trains_base = kind.needs_base and values.get("base_run") is None
-    base = natural | {k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"}
+    base = _fitted(natural, situation) | {
+        k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"
+    }
 
     config = Config(
         data=locate(data),
@@ -70,8 +80,29 @@ def make_config(
         raise ValueError(
             f"--model={config.model} needs images; use --model=mlp for {dataset.name}."
         )
+    if config.model == "mlp" and config.bfloat16:
+        raise ValueError("--bfloat16 is for convolutions, and --model=mlp has none; drop it.")
     config.method.check(dataset.bounds)
     return config
+
+
+def _fitted(values: dict[str, Any], situation: Situation) -> dict[str, Any]:
+    """A preset's batch and length, for a training set of another size than it was made for."""
+    if situation.dataset.name == "moons":
+        return values
+    size = max(1, len(situation.dataset.train) - situation.given.get("validation_size", 0))
+    batch_size, epochs = (
+        values.get("batch_size", Stage.batch_size),
+        values.get("epochs", Stage.epochs),
+    )
+    if size < batch_size:
+        batch_size = 2 ** (size.bit_length() - 1)  # So that groups and devices divide it.
+    steps_per_epoch = size // batch_size
+    if not situation.images:
+        epochs = max(_VECTOR_EPOCHS, round(_VECTOR_STEPS / steps_per_epoch))
+    elif situation.preset == "quick":
+        epochs = max(epochs, round(_IMAGE_STEPS / steps_per_epoch))
+    return values | {"batch_size": batch_size, "epochs": epochs}
 
 
 def _pick(kind: type, values: dict[str, Any]) -> dict[str, Any]:

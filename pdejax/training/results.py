@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import pdejax
+from pdejax.data.corruptions.constants import BENCHMARK
 from pdejax.ops import binomial, devices
 from pdejax.training.run_folder import Run, write_json
 
@@ -20,14 +21,18 @@ _IDENTITY = ("kind", "split", "num_examples", "settings")
 
 
 def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> Measurement:
-    """The record of one accuracy, from whether each example was right."""
+    """The record of one accuracy, from whether each example was right, or how often."""
+    interval = binomial.interval(int(correct.sum()), len(correct))
+    if correct.dtype != bool and len(correct) > 1:
+        reach = 1.96 * correct.std(ddof=1) / len(correct) ** 0.5
+        interval = (max(0.0, correct.mean() - reach), min(1.0, correct.mean() + reach))
     return {
         "kind": kind,
         "split": split,
         "num_examples": len(correct),
         "settings": settings,
         "accuracy": float(correct.mean()),
-        "interval": binomial.interval(int(correct.sum()), len(correct)),
+        "interval": interval,
     }
 
 
@@ -36,12 +41,23 @@ def matching(measurements: list[Measurement], wanted: dict[str, Any]) -> list[Me
     return [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
 
 
+def headlines(split: str, pgd: dict[str, Any], draws: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each headline, the fields and settings that its measurement must have."""
+    wanted = {
+        "clean": {"kind": "clean"},
+        "audited": {"kind": "audit", "norm": pgd["norm"], "epsilon": pgd["epsilon"]},
+        "pgd": {"kind": "pgd", **pgd},
+        "corruption": {"kind": "corruption", "averaged": list(BENCHMARK)},
+        "train": {"kind": "clean", "split": "train"},
+    }
+    return {name: {"split": split} | fields | draws for name, fields in wanted.items()}
+
+
 def store(run: Run, new: Measurement, headlines: dict[str, dict[str, Any]]) -> None:
     """Adds a measurement to `results.json`; it replaces only an earlier one of the same thing.
 
-    Args:
-        headlines: For each name, the fields and settings that its measurement must have. Of those
-            with the most examples, the lowest stands at the top as `NAME` and `NAME_accuracy`.
+    Of the measurements that fit a headline and have the most examples, the lowest stands at the
+    top, as `NAME` and `NAME_accuracy`.
     """
     earlier = run.results().get("measurements", [])
     measurements = [*(m for m in earlier if any(m[k] != new[k] for k in _IDENTITY)), new]

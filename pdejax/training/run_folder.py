@@ -1,14 +1,19 @@
 """The files of a run. docs/runs.md describes the format."""
 
+import contextlib
 import dataclasses
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from pdejax.data import Dataset, Split
 from pdejax.data.dataset import checksum, input_moments
 from pdejax.models import Network
+from pdejax.ops import files
 from pdejax.ops.types import Bounds
 from pdejax.training.checkpoints import Checkpoints
 from pdejax.training.config import Config, Stage
@@ -16,7 +21,7 @@ from pdejax.training.config import Config, Stage
 FORMAT_VERSION = 1
 
 # Folders may move, so their contents are compared instead. A preset is only its values.
-_FREE_TO_DIFFER = ("data", "base_run", "preset")
+_FREE_TO_DIFFER = ("data", "base_run", "preset", "max_gigabytes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +36,7 @@ class DataFacts:
     train_size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    feature_names: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, train: Split) -> "DataFacts":
@@ -42,6 +48,7 @@ class DataFacts:
             dataset.bounds,
             len(train),
             *(dataset.moments or input_moments(train)),
+            dataset.feature_names,
         )
 
 
@@ -84,7 +91,7 @@ class Run:
                     f"{self.folder} holds a run with other settings ({'; '.join(differences)}). "
                     "Repeat its command to resume it, or choose another --workdir."
                 )
-            return dataclasses.replace(stored, config=self.config)
+            return stored
         for name in ("metrics.jsonl", "results.json", "checkpoints"):
             if (self.folder / name).exists():
                 raise ValueError(
@@ -93,8 +100,30 @@ class Run:
                 )
         return None
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from writing here. The system frees the lock of a killed one."""
+        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise OSError(
+                f"Another process is using {self.folder}. Wait for it, or choose another --workdir."
+            ) from error
+        except OSError as error:
+            raise OSError(
+                f"Cannot write in {self.folder}: {error.strerror}. Nothing there was changed; make "
+                "it writable, or copy it to a place that is."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_writable(self) -> bool:
+        return os.access(self.folder, os.W_OK)
+
     def create(self) -> "Run":
-        self.folder.mkdir(parents=True, exist_ok=True)
         record = {"config": self.config.to_json(), "data": dataclasses.asdict(self.data)}
         write_json(self.folder / "config.json", {"format_version": FORMAT_VERSION, **record})
         return self
@@ -143,17 +172,11 @@ class Run:
 
     def metrics(self) -> list[dict[str, Any]]:
         path = self.folder / "metrics.jsonl"
-        text = path.read_text(encoding="utf-8") if path.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]  # Whole lines only.
-
-    def log(self, record: dict[str, Any]) -> None:
-        with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-
-    def rewind_metrics(self, stage_name: str, step: int) -> None:
-        """Drops what a stage logged after `step`, which it is about to log again."""
-        kept = [m for m in self.metrics() if m["stage"] != stage_name or m["step"] <= step]
-        write_text(self.folder / "metrics.jsonl", "".join(json.dumps(m) + "\n" for m in kept))
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []  # Whole ones only.
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged ({error}). Mend it, or move it away.") from error
 
     def results(self) -> dict[str, Any]:
         path = self.folder / "results.json"
@@ -171,11 +194,4 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, record: Any) -> None:
-    write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replaces the file at once, so that a crash leaves the old one or the new one."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    files.write(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")

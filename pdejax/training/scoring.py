@@ -32,9 +32,13 @@ class PgdSettings:
 def clean(fn: Scorable, split: Split) -> tuple[np.ndarray, np.ndarray]:
     """Whether each example is classified correctly, and its cross-entropy."""
     correct, loss = devices.run_in_batches(
-        _clean, fn, split.inputs, split.labels, per_device=_per_device(split, chunks=8)
+        _clean, fn, split.inputs, split.labels, per_device=_per_device(split.inputs, chunks=8)
     )
     return correct, loss
+
+
+def logits(fn: Scorable, inputs: np.ndarray) -> np.ndarray:
+    return devices.run_in_batches(_logits, fn, inputs, per_device=_per_device(inputs, chunks=8))
 
 
 def under_pgd(fn: Scorable, split: Split, settings: PgdSettings, seed: int = 0) -> np.ndarray:
@@ -49,7 +53,7 @@ def under_pgd(fn: Scorable, split: Split, settings: PgdSettings, seed: int = 0) 
                 standing.inputs,
                 standing.labels,
                 jax.random.split(jax.random.key(seed), len(standing)),
-                per_device=_per_device(split, chunks=1),
+                per_device=_per_device(split.inputs, chunks=1),
                 on_batch=bar.update,
             )
     return robust
@@ -78,13 +82,17 @@ def _target(fn: Scorable) -> dict[str, Any]:
     return {"fn": fn}
 
 
-def _per_device(split: Split, chunks: int) -> int:
-    return min(512, chunks * chunking.choose_size(None, 512, split.inputs[0].size))
+def _per_device(inputs: np.ndarray, chunks: int) -> int:
+    return min(512, chunks * chunking.choose_size(None, 512, inputs[0].size))
+
+
+def _logits(fn: Scorable, inputs: jax.Array) -> jax.Array:
+    return fn(as_float(inputs))
 
 
 def _clean(fn: Scorable, inputs: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
-    logits = fn(as_float(inputs))
-    return is_correct(logits, labels), cross_entropy(logits, labels)
+    scores = _logits(fn, inputs)
+    return is_correct(scores, labels), cross_entropy(scores, labels)
 
 
 def _attacked(

@@ -10,19 +10,20 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
-from pdejax.data.augment import crop_and_flip
 from pdejax.data.dataset import as_float
 from pdejax.methods import Batch, Method
+from pdejax.methods.method import Examples, SideObjective
 from pdejax.models import Network, Weights
-from pdejax.ops import devices, keys
+from pdejax.ops import devices
 from pdejax.ops.losses import is_correct
 from pdejax.ops.types import Bounds, PyTree
 from pdejax.training import optimizers
 from pdejax.training.config import Stage
 
 _STATS_MOMENTUM = 0.9
+_ADAM = optax.adam(1.0)
 
 Metrics = dict[str, jax.Array]
 
@@ -37,12 +38,20 @@ class Plan:
     bounds: Bounds
 
 
+class SideState(NamedTuple):
+    """The Adam state of a side objective, and the loss at its last update."""
+
+    optimizer: PyTree
+    loss: jax.Array
+
+
 class State(NamedTuple):
     """What a step changes."""
 
     step: jax.Array
     weights: Weights
     optimizer: PyTree
+    side: Any = None
 
 
 class Context(NamedTuple):
@@ -59,9 +68,13 @@ class Context(NamedTuple):
 Step = Callable[[State, Context, jax.Array, jax.Array], tuple[State, Metrics]]
 
 
-def initial_state(stage: Stage, weights: Weights) -> State:
+def initial_state(stage: Stage, method: Method, weights: Weights) -> State:
+    side = method.side_objective()
     return State(
-        jnp.zeros((), jnp.int32), weights, optimizers.direction(stage).init(weights.params)
+        jnp.zeros((), jnp.int32),
+        weights,
+        optimizers.direction(stage).init(weights.params),
+        side and SideState(_ADAM.init(side.own(weights.params)), jnp.zeros((), jnp.float32)),
     )
 
 
@@ -90,30 +103,45 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
             plan.network, freeze_statistics=stage.freeze_statistics, axis_name=group_axis
         )
         step_keys = jax.random.split(jax.random.fold_in(context.key, state.step), len(rows))
-        own_rows, own_keys = rows[places.ravel()], step_keys[places.ravel()]
-        x = context.inputs[own_rows]
-        if stage.augment and x.ndim == 4:
-            x = crop_and_flip(keys.fold(own_keys, 0), x)
-        examples = (as_float(x), context.labels[own_rows], keys.fold(own_keys, 1))
-        groups = jax.tree.map(lambda a: a.reshape(*places.shape, *a.shape[1:]), examples)
+        examples = Examples(
+            context.inputs, context.labels, rows, step_keys, places.ravel(), stage.augment
+        )
+        own = (as_float(examples.inputs()), examples.labels(), examples.loss_keys())
+        groups = jax.tree.map(
+            lambda array: array.reshape(*places.shape, *array.shape[1:]),
+            (*own, context.method.views(examples)),
+        )
 
-        def on_group(group: tuple[jax.Array, jax.Array, jax.Array]) -> PyTree:
-            base_logits = None
-            if plan.base_network is not None and context.base is not None:
-                base_logits = plan.base_network.apply(*context.base, group[0])
-            batch = Batch(*group, plan.bounds, base_logits, context.prepared)
-            return _gradient(context.method, network, state.weights, batch)
+        def mean_over_batch(fn: Callable[[Batch], PyTree]) -> PyTree:
+            def on_group(group: PyTree) -> PyTree:
+                x, labels, row_keys, views = group
+                base_logits = None
+                if plan.base_network is not None and context.base is not None:
+                    base_logits = plan.base_network.apply(*context.base, x)
+                return fn(
+                    Batch(x, labels, row_keys, plan.bounds, base_logits, context.prepared, views)
+                )
 
-        means = _mean_over(on_group, groups)
-        gradient, stats, metrics = means if axis_name is None else lax.pmean(means, axis_name)
+            means = _mean_over(on_group, groups)
+            return means if axis_name is None else lax.pmean(means, axis_name)
 
-        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.weights.params)
-        params = optax.apply_updates(state.weights.params, optax.tree.scale(learning_rate, updates))
+        side, side_state = context.method.side_objective(), state.side
+        weights, side_metrics = state.weights, {}
+        if side is not None:
+            weights, side_state = _side_update(side, network, state, mean_over_batch)
+            side_metrics = {side.name: side_state.loss}
+        gradient, stats, metrics = mean_over_batch(
+            functools.partial(_gradient, context.method, network, weights)
+        )
+
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, weights.params)
+        params = optax.apply_updates(weights.params, optax.tree.scale(learning_rate, updates))
         if stage.freeze_statistics:
             stats = state.weights.stats
         else:
             stats = optax.incremental_update(stats, state.weights.stats, 1 - _STATS_MOMENTUM)
-        return State(state.step + 1, Weights(params, stats), optimizer_state), metrics
+        after = State(state.step + 1, Weights(params, stats), optimizer_state, side_state)
+        return after, metrics | side_metrics
 
     return step
 
@@ -121,7 +149,7 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def run_steps(
     plan: Plan,
-    num_devices: int,
+    mesh: Mesh,
     state: State,
     context: Context,
     rows: jax.Array,
@@ -132,7 +160,7 @@ def run_steps(
 
     `count` is traced, so that this compiles once. The metrics have one entry for each step.
     """
-    step = make_step(plan, devices.AXIS if num_devices > 1 else None)
+    step = make_step(plan, devices.AXIS if mesh.size > 1 else None)
 
     def loop(
         state: State, context: Context, rows: jax.Array, rates: jax.Array, count: jax.Array
@@ -147,11 +175,11 @@ def run_steps(
         logs = jax.tree.map(lambda shape: jnp.zeros(len(rows), shape.dtype), shapes)
         return lax.fori_loop(0, count, body, (state, logs))
 
-    if num_devices > 1:
+    if mesh.size > 1:
         everywhere = PartitionSpec()
         loop = jax.shard_map(
             loop,
-            mesh=devices.mesh(num_devices),
+            mesh=mesh,
             in_specs=everywhere,
             out_specs=everywhere,
             check_vma=False,  # As under `pmap`: gradients stay local until the step averages them.
@@ -186,6 +214,27 @@ def _gradient(method: Method, network: Network, weights: Weights, batch: Batch) 
 
     gradient, (stats, metrics) = jax.grad(loss, has_aux=True)(weights.params)
     return gradient, stats, metrics
+
+
+def _side_update(
+    side: SideObjective, network: Network, state: State, mean_over_batch: Callable[..., PyTree]
+) -> tuple[Weights, SideState]:
+    """The weights after an Adam step on the side objective's own layers, if one is due."""
+    params, stats = state.weights
+    own = side.own(params)
+
+    def loss(own: PyTree, batch: Batch) -> jax.Array:
+        return side.loss(network, Weights(params | own, stats), batch)
+
+    def update() -> tuple[PyTree, SideState]:
+        value, gradient = mean_over_batch(functools.partial(jax.value_and_grad(loss), own))
+        updates, adam = _ADAM.update(gradient, state.side.optimizer)
+        moved = optax.apply_updates(own, optax.tree.scale(side.learning_rate, updates))
+        return moved, SideState(adam, value.astype(jnp.float32))
+
+    due = state.step % side.every == 0
+    moved, after = update() if side.every == 1 else lax.cond(due, update, lambda: (own, state.side))
+    return Weights(params | moved, stats), after
 
 
 def _mean_over(fn: Callable[[PyTree], PyTree], groups: PyTree) -> PyTree:

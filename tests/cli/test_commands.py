@@ -24,7 +24,7 @@ def test_train_in_a_process_of_its_own_then_evaluate(tmp_path, capsys):
     assert all(line.startswith("|") for line in done.stdout.splitlines())
     assert "warn" not in done.stderr.lower()
     files = {"config.json", "metrics.jsonl", "checkpoints", "results.json", "boundary.png"}
-    assert {path.name for path in folder.iterdir()} == files
+    assert {path.name for path in folder.glob("[!.]*")} == files | {"training.png"}
 
     fn, before = pdejax.load_model(folder), results(folder)
     options = {"epsilon": 0.2, "step_size": 0.01, "num_steps": 20, "bounds": None}
@@ -76,7 +76,7 @@ def test_images_train_and_their_data_may_move(tiny_cifar, tmp_path, capsys):
     ("arguments", "message"),
     [
         (["--method=haet"], "Did you mean 'heat'"),
-        (["--data=nowhere"], "no data set or folder 'nowhere'"),
+        (["--data=nowhere"], "no data set or path 'nowhere'"),
         (["--step=0"], "step must be positive"),
         (["--weight=nan"], "weight must be finite"),
         (["--weight=1/0"], "--weight takes NUMBER"),

@@ -58,7 +58,7 @@ def test_a_damaged_file_is_named(damage, message, tmp_path):
 
 def test_an_unknown_source_says_what_is_accepted(tmp_path):
     for source in ("moon", tmp_path, ""):
-        with pytest.raises(ValueError, match="Give 'moons', or a folder"):
+        with pytest.raises(ValueError, match="Give moons, cifar10"):
             pdejax.load_dataset(source)
 
 

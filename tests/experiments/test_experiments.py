@@ -38,7 +38,6 @@ def test_half_moon(tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("quick_compile")
 def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_path):
     small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
     where = [f"--data={tiny_cifar}", f"--workdir={tmp_path}", "--rows=2,3", "--num_examples=2"]
@@ -84,7 +83,7 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
     assert Run.open(tmp_path / "moons" / "seed0" / "heat_weight=0.5").config.method.weight == 0.5
     assert (tmp_path / "moons" / "table2.png").exists()
 
-    for name in ("loop.run_steps", "scoring.under_pgd", "scoring.audited"):
+    for name in ("runner.run_steps", "scoring.under_pgd", "scoring.audited"):
         monkeypatch.setattr(f"pdejax.training.{name}", None)
     assert run(compare, *arguments) == 0
     assert rows(tmp_path / "moons" / "table2.csv") == first

@@ -10,8 +10,6 @@ from pdejax.models import Network
 from pdejax.models.mlp import ResidualMLP
 from tests.support import normal, uniform
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 P, DRAWS = 0.7, 100_000
 
 # 2 D Δt, from the outputs of a block's branches.

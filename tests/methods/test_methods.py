@@ -14,7 +14,8 @@ from pdejax.methods import METHODS, Batch, Method
 from pdejax.methods.natural import Natural
 from pdejax.models import Weights
 from pdejax.ops.options import option
-from pdejax.training.evaluation import Attack, Certification, Evaluation
+from pdejax.training.attack_options import Attack, Certification
+from pdejax.training.evaluation import Evaluation
 from pdejax.training.presets import make_config
 from pdejax.training.run_folder import DataFacts, Run
 from pdejax.training.step import Context, Plan, initial_state, make_step
@@ -23,7 +24,9 @@ from tests.support import approx, normal, train_moons
 MOONS = pdejax.load_dataset("moons")
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("natural", "heat")])
+@pytest.mark.parametrize(
+    "name", [n for n in METHODS if n not in ("natural", "heat") and not METHODS[n].needs_images]
+)
 def test_every_method_learns_half_moon(name, moons_run, tmp_path):
     base = {"base_run": moons_run} if METHODS[name].needs_base else {}
     train_moons(tmp_path, method=name, epochs=30, learning_rate=3e-3, **base)
@@ -37,7 +40,9 @@ def test_every_method_has_a_step_for_images(name, tiny_cifar, tmp_path, key):
     settings = {"rank": 2, "batch_size": 8} if name == "anisotropic" else {"batch_size": 8}
     config = make_config(dataset, data="x", method=name, **settings)
     run = Run(tmp_path, config, DataFacts.of(dataset, dataset.train))
-    state = jax.eval_shape(lambda: initial_state(config.stage, run.network.init(key)))
+    state = jax.eval_shape(
+        lambda: initial_state(config.stage, config.method, run.network.init(key))
+    )
     base = jax.eval_shape(run.base_network.init, key) if config.method.needs_base else None
     prepared = jnp.ones((32, 32, 3, 2)) if name == "anisotropic" else None
     context = Context(

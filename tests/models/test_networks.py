@@ -10,8 +10,6 @@ from pdejax.models import Network
 from pdejax.models.network import warm_start
 from tests.support import uniform
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 X = uniform(0, 4, 8, 8, 3)
 
 

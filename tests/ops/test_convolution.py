@@ -13,7 +13,7 @@ from pdejax.ops.convolution import conv3x3
 from pdejax.ops.foreign_convs import fast_in_loops
 from tests.support import normal
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compile")
+pytestmark = pytest.mark.usefixtures("float64")
 
 close = functools.partial(chex.assert_trees_all_close, rtol=1e-9, atol=1e-9)
 

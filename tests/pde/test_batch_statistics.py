@@ -14,7 +14,7 @@ from pdejax.pde.coefficients import Coefficients
 from pdejax.pde.stencil import Stencil
 from tests.support import approx, normal, uniform
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compile")
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 class Normalised(nn.Module):

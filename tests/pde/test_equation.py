@@ -12,7 +12,7 @@ from tests.pde import solutions
 from tests.pde.solutions import SOLUTIONS, at
 from tests.support import approx, normal, slope
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compile")
+pytestmark = pytest.mark.usefixtures("float64")
 each_solution = pytest.mark.parametrize("solution", SOLUTIONS, ids=lambda s: s.__name__)
 
 

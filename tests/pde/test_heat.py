@@ -13,7 +13,7 @@ import pdejax
 from pdejax.ops import devices
 from tests.support import approx, normal, slope
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compile")
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def batch(size, dimension, classes=2):

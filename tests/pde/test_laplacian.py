@@ -9,7 +9,7 @@ import pdejax
 from pdejax.models import Network
 from tests.support import approx, normal, slope, uniform
 
-pytestmark = pytest.mark.usefixtures("float64", "quick_compile")
+pytestmark = pytest.mark.usefixtures("float64")
 
 FREQUENCIES = np.array([[1.0, -2.0, 0.5], [0.3, 0.7, 1.5]])
 

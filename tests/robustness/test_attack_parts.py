@@ -10,8 +10,6 @@ from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim
 from tests.support import normal, uniform
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def test_apgd_reviews_its_step_on_the_papers_schedule():
     intervals = apgd.review_intervals(100)

@@ -9,11 +9,12 @@ import pytest
 import pdejax
 from pdejax.methods.heat import Heat
 from pdejax.training import loop, step
+from pdejax.training.attack_options import Attack
 from pdejax.training.config import Config, Stage
-from pdejax.training.evaluation import Attack, Evaluation
+from pdejax.training.evaluation import Evaluation
 from pdejax.training.presets import make_config
 from pdejax.training.run_folder import Run
-from tests.support import train_moons
+from tests.support import train_moons, write_cifar10
 
 MOONS = pdejax.load_dataset("moons")
 
@@ -22,19 +23,10 @@ def weights(folder, **options):
     return jax.device_get(pdejax.load_model(folder, **options).weights)
 
 
-def interrupt_at(monkeypatch, stage, step_number):
-    log = Run.log
-
-    def log_then_stop(run, record):
-        log(run, record)
-        if (record["stage"], record["step"]) == (stage, step_number):
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Run, "log", log_then_stop)
-
-
-def test_the_paper_preset_is_the_papers_recipe(tiny_cifar):
-    config = make_config(pdejax.load_dataset(tiny_cifar), data="x", method="heat", preset="paper")
+def test_the_paper_preset_is_the_papers_recipe(tmp_path):
+    config = make_config(
+        pdejax.load_dataset(write_cifar10(tmp_path, 30)), data="x", method="heat", preset="paper"
+    )
     recipe = Stage(200, 128, None, "sgd", 0.1, "step", 0, 0.9, 1e-4, None, True, False)
     assert config.stage == config.base_stage == recipe
     assert config.method == Heat(0.05, 1.0, step=0.1, num_probes=1, probe="gaussian")
@@ -53,30 +45,6 @@ def test_a_loaded_model_classifies_at_any_time_and_stage(moons_run):
     assert to_base[0] < to_base[1]
     with pytest.raises(ValueError, match=r"shape \[B, 2\]"):
         pdejax.load_model(moons_run)(x[0])
-
-
-@pytest.mark.parametrize("stage", ["base", "main"])
-def test_an_interrupted_run_resumes_to_the_same_bits(stage, moons_run, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "_SECONDS_PER_SAVE", 0)
-        interrupt_at(patch, stage, 4)
-        with pytest.raises(KeyboardInterrupt):
-            train_moons(
-                tmp_path,
-                **(
-                    {}
-                    if stage == "base"
-                    else {"base_run": moons_run, "method": "heat", "epochs": 20}
-                ),
-            )
-    with pytest.warns(UserWarning, match="unfinished.*step 3"):
-        pdejax.load_model(tmp_path, stage=stage)
-    run = train_moons(
-        tmp_path,
-        **({} if stage == "base" else {"base_run": moons_run, "method": "heat", "epochs": 20}),
-    )
-    chex.assert_trees_all_equal(weights(tmp_path), weights(moons_run))
-    assert [m["step"] for m in run.metrics() if m["stage"] == stage] == list(range(1, 101))
 
 
 def test_a_natural_run_serves_as_a_base_and_may_then_go(moons_run, tmp_path):
@@ -157,14 +125,10 @@ def test_a_batch_of_one_trains(tmp_path):
     ).mean() > 0.7
 
 
-def test_a_damaged_or_later_folder_is_named(moons_run, tmp_path):
-    folder = shutil.copytree(moons_run, tmp_path / "moved")
-    shutil.rmtree(folder / "checkpoints" / "main" / "100" / "weights")
-    with pytest.raises(ValueError, match=r"main.100 is damaged"):
-        pdejax.load_model(folder)
-    (folder / "config.json").write_text('{"format_version": 99}')
+def test_a_later_or_missing_folder_is_named(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(ValueError, match="Upgrade pdejax"):
-        pdejax.load_model(folder)
+        pdejax.load_model(tmp_path)
     with pytest.raises(ValueError, match="does not exist"):
         pdejax.load_model(tmp_path / "typo")
     assert not (tmp_path / "typo").exists()

@@ -6,12 +6,11 @@ import pytest
 from pdejax.methods.heat import Heat
 from pdejax.methods.natural import Natural
 from pdejax.models import Network
+from pdejax.ops import devices
 from pdejax.ops.losses import cross_entropy
 from pdejax.training import optimizers
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps, usable_devices
-
-pytestmark = pytest.mark.usefixtures("quick_compile")
 
 INPUTS = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)
 LABELS, ROWS, RATE = np.arange(12) % 3, np.arange(8)[::-1] + 2, np.float32(0.1)
@@ -21,7 +20,7 @@ BASE = Network("resnet8", (8, 8, 3), 3, "silu")
 def setup(method, **stage):
     stage, network, key = Stage(batch_size=8, **stage), method.adapt(BASE), jax.random.key(0)
     context = Context(method, key, INPUTS, LABELS, BASE.init(key) if method.needs_base else None)
-    state = jax.device_get(initial_state(stage, network.init(key)))
+    state = jax.device_get(initial_state(stage, method, network.init(key)))
     return Plan(network, BASE, stage, (0.0, 1.0)), state, context
 
 
@@ -34,7 +33,7 @@ def test_four_devices_give_one_devices_update(method, group_size):
     plan, state, context = setup(method, group_size=group_size)
     expected = jax.device_get(jax.jit(make_step(plan))(state, context, ROWS, RATE))
 
-    sharded, logs = run_steps(plan, 4, state, context, ROWS[None], RATE[None], 1)
+    sharded, logs = run_steps(plan, devices.mesh(4), state, context, ROWS[None], RATE[None], 1)
     step = jax.pmap(make_step(plan, "i"), "i", in_axes=(None, None, 0, None))
     mapped = jax.device_get(step(state, context, np.stack([ROWS] * 4), RATE))
 

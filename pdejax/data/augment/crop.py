@@ -1,4 +1,4 @@
-"""Augmentation on the device."""
+"""The standard augmentation of small images."""
 
 import jax
 import jax.numpy as jnp

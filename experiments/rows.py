@@ -1,0 +1,53 @@
+"""The rows of a comparison: methods with settings of their own, as `name:flag=value:flag=value`."""
+
+import dataclasses
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from experiments.shared_base import natural_folder, train_on_shared_base
+from pdejax.cli import flags, training_flags
+from pdejax.data import Dataset
+from pdejax.training.config import Config
+from pdejax.training.presets import make_config
+from pdejax.training.run_folder import Run
+
+# PDE+ with the same views, label smoothing and schedule, and no diffusion.
+CONTROL = "pde_plus:placement=none"
+
+TRAINING_FLAGS = training_flags.groups(without=("seed", "base_run"))
+_COMMON = ("seed", "base_run", "validation_size", *training_flags.READING)
+_ROW_FLAGS = training_flags.groups(without=_COMMON)
+
+
+def configure(
+    dataset: Dataset, rows: list[str], given: dict[str, Any], defaults: dict[str, Any] | None = None
+) -> dict[str, Config]:
+    """Every row's config, so that a mistake in the last shows before the first is trained.
+
+    Each of `given` and `defaults` goes to the methods that have it. A given one must reach some.
+    """
+    configs, unused = {}, set(given)
+    for row in rows:
+        method, *own = re.sub("^control", CONTROL, row).split(":")
+        plain = make_config(dataset, data=given["data"], method=method)
+        usable = set(plain.flat()) - (set() if plain.method.needs_base else {"warm_start"})
+        shared = {
+            name: value for name, value in ((defaults or {}) | given).items() if name in usable
+        }
+        unused -= set(shared)
+        settings = shared | flags.parse([f"--{flag}" for flag in own], _ROW_FLAGS)
+        configs[row] = make_config(dataset, method=method, **settings)
+    if unused:
+        raise ValueError(f"--{min(unused)} has no effect on any of {', '.join(rows)}; drop it.")
+    return configs
+
+
+def train_row(row: str, config: Config, seed: int, dataset: Dataset, folder: Path) -> Run:
+    print(f"{row}, seed {seed}", file=sys.stderr)
+    seeded, parent = dataclasses.replace(config, seed=seed), folder / f"seed{seed}"
+    workdir = parent / re.sub(r"[^\w.=-]", "_", row)
+    if row == "natural":  # It is also the base stage of other rows.
+        workdir = natural_folder(seeded, parent)
+    return train_on_shared_base(seeded, dataset, workdir)

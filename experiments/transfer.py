@@ -1,0 +1,85 @@
+"""Question 3 of PDE+: train with one transform, and test on the others.
+
+    python -m experiments.transfer --data=cifar10
+
+For each transform it trains PDE+ with that transform as its second view, and the control, which has
+the same view and no diffusion. It resumes, and writes transfer.md, .csv and .png.
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments import rows
+from pdejax.cli import flags, program, training_flags
+from pdejax.data import Split
+from pdejax.data.augment import SHIFTS
+from pdejax.ops import checks, keys, options
+from pdejax.ops.options import option
+from pdejax.reporting import figures, tables
+from pdejax.training import scoring
+from pdejax.training.evaluation import Evaluation
+
+METHODS = ("pde_plus", "control")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    workdir: str = option("runs/pde_plus", "For the runs, the table and the picture.")
+    transforms: tuple[str, ...] = option(tuple(SHIFTS), "Those to train with.")
+    seed: int = option(0, "Seeds the runs.", check=options.seed)
+
+
+def accuracies(evaluation: Evaluation) -> dict[str, float]:
+    """Every run meets the same draws of each transform."""
+    split, found = evaluation.split, {"clean": evaluation.clean()["accuracy"]}
+    row_keys = keys.per_example(jax.random.key(0), len(split))
+    for name, shift in SHIFTS.items():
+        shifted = Split(np.asarray(jax.jit(shift)(row_keys, split.inputs)), split.labels)
+        found[name] = float(scoring.clean(evaluation.fn, shifted)[0].mean())
+    return found
+
+
+def work(given: dict[str, Any]) -> None:
+    flags.require(given, "data")
+    chosen: Options = flags.take(Options, given)
+    for view in chosen.transforms:
+        checks.choice("transforms", view, SHIFTS)
+    dataset = program.open_data(given)
+    pairs = {f"{name}:view={view}": (name, view) for view in chosen.transforms for name in METHODS}
+    folder, records = Path(chosen.workdir).expanduser() / dataset.name, []
+
+    for row, config in rows.configure(dataset, list(pairs), given).items():
+        evaluation = Evaluation(rows.train_row(row, config, chosen.seed, dataset, folder), dataset)
+        (name, view), found = pairs[row], accuracies(evaluation)
+        found["unseen"] = float(np.mean([found[other] for other in SHIFTS if other != view]))
+        records.append({"Trained": f"{view}: {name}"} | found)
+
+    table = (
+        f"{tables.summary(records, 'Trained', dict(zip(found, found, strict=True)))}\n\n"
+        f"Accuracy in percent on {len(evaluation.split):,} {evaluation.split_name} examples, seed "
+        f"{chosen.seed}. 'unseen' is the mean over the transforms not trained with."
+    )
+    tables.save(folder / "transfer", table, records)
+    values = 100 * np.array([[record[name] for name in found] for record in records])
+    figure = figures.heat_map(values, [str(record["Trained"]) for record in records], list(found))
+    figure.axes[0].set(title="Accuracy, %", xlabel="Tested on", ylabel="Trained with")
+    figures.save(figure, folder / "transfer.png")
+    print(f"{table}\n\nThe files are in {folder}.")
+
+
+FLAGS = {
+    "The experiment": [
+        training_flags.DATA,
+        *flags.flags_of(Options),
+        training_flags.preset("quick"),
+    ],
+    **training_flags.groups(["pde_plus"], without=("seed", "base_run", "view", "jitter_std")),
+}
+
+if __name__ == "__main__":
+    sys.exit(program.run(work, __doc__, FLAGS))

@@ -1,0 +1,21 @@
+"""Natural training under AutoAugment's CIFAR policy (Cubuk et al., 2019)."""
+
+import dataclasses
+
+import jax
+
+from pdejax.data.augment import autoaugment
+from pdejax.methods.method import Batch, Examples, Method, Outcome
+from pdejax.methods.natural import Natural
+from pdejax.models import Network, Weights
+
+
+@dataclasses.dataclass(frozen=True)
+class AutoAugment(Method):
+    needs_images = True
+
+    def views(self, examples: Examples) -> jax.Array:
+        return autoaugment(examples.keys(0), examples.inputs())
+
+    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+        return Natural().loss(network, weights, batch._replace(x=batch.views))

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import pdejax
+
+CLEAN = "a,b,label\n" + "".join(f"{i}.5,-{i}.125,{['é', 'b'][i % 2]}\n" for i in range(10))
+ROWS = [line.split(",") for line in CLEAN.splitlines()]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+        dataset = pdejax.load_dataset(tmp_path / "t.csv", **options)
+        splits = dataset.train, dataset.test
+        return sorted(
+            (*x.tolist(), dataset.class_names[y])
+            for split in splits
+            for x, y in zip(split.inputs, split.labels, strict=True)
+        )
+
+    return load
+
+
+EXPECTED = [(i + 0.5, -i - 0.125, "éb"[i % 2]) for i in range(10)]
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "semicolons and points": CLEAN.replace(",", ";"),
+    "quoted decimal commas": "".join('"' + '","'.join(r).replace(".", ",") + '"\n' for r in ROWS),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "spaces and a trailing comma": CLEAN.replace(",", " , ").replace("\n", ",\n"),
+    "a true minus": CLEAN.replace("-", "−"),
+    "no header": CLEAN.partition("\n")[2],
+    "another name last": CLEAN.replace("label", "kind"),
+    "the label first": "".join(f"{c},{a},{b}\n" for a, b, c in ROWS).replace("label", "CLASS"),
+    "an empty column": "".join(f",{','.join(row)}\n" for row in ROWS),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_files_result(form, load):
+    assert load(FORMS[form]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("My survey, 2024,\n\n" + CLEAN, "above row 3 is read as a title"),
+        ("Report\n" + CLEAN.replace("label", "kind"), "above row 2 is read as a title"),
+        ("".join(f"{i or ''},{','.join(row)}\n" for i, row in enumerate(ROWS)), "as an index"),
+    ],
+)
+def test_what_is_left_out_is_said(text, message, load):
+    with pytest.warns(UserWarning, match=message):
+        assert load(text) == EXPECTED
+
+
+def test_the_label_column_by_name_or_number_and_thousands(load):
+    text = "".join(f"{c};{a};{b}\n" for a, b, c in ROWS).replace("label", "Kind").replace(".", ",")
+    assert load(text, label_column="kind") == load(text, label_column=1) == EXPECTED
+    assert load(text.replace("9,5", "1.234,5"), label_column=1)[-1][0] == 1234.5
+    assert {row[-1] for row in load("x,y\n" + "1,2\n3,2.0\n5,10\n" * 4)} == {"2", "10"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN.replace("3.5", ""), {}, "row 5, 'a': the value is missing"),
+        (CLEAN.replace("3.5", "inf"), {}, "row 5, 'a': 'inf' is not a number"),
+        (CLEAN.replace("3.5", "3,5"), {}, "row 5, has 4 cell"),
+        (CLEAN.replace("3.5", '"3,5"'), {}, "Use one decimal mark"),
+        (CLEAN.replace("3.5", '"3.5'), {}, "row 5: a quotation mark is not closed"),
+        (CLEAN.replace("3.125,b", "3.125,"), {}, "row 5, 'label': the label is missing"),
+        (CLEAN.replace(",b\n", ",No\n").replace(",No\n", ",no\n", 1), {}, "also written 'No'"),
+        (CLEAN + "Source: us\n", {}, "row 12, has 1 cell"),
+        (CLEAN.replace("b,label", "class,label"), {}, "choose one with --label_column"),
+        (CLEAN, {"label_column": "lable"}, "Did you mean 'label'"),
+        ("a,b\n1,0.5\n2,1.5\n", {}, "0.5 is no whole number"),
+        ("a;label\n1.234;x\n17;y\n", {}, "row 2, 'a': 1.234 could be a fraction or a thousand"),
+        ("400,410,kind\n" + CLEAN.partition("\n")[2], {}, "could be a header"),
+        ("a,label\n", {}, "no rows of data"),
+        ("", {}, "no rows of data"),
+        (b"PK\3\4\0\0\x81", {}, "is not text"),
+        (CLEAN, {"max_gigabytes": 1e-7}, "past the limit"),
+        (CLEAN, {"image_size": 8}, "is for images"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(text, options, message, load):
+    with pytest.raises(ValueError, match=message) as error:
+        load(text, **options)
+    assert "t.csv" in str(error.value)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_numbers_survive_a_round_trip(seed, load):
+    rng = np.random.default_rng(seed)
+    values = (rng.standard_normal((20, 3)) * 10.0 ** rng.integers(-8, 8, 3)).astype(np.float32)
+    rows = [(*row, str(i % 2)) for i, row in enumerate(values.tolist())]
+    text = "\n".join(";".join(map(str, row)).replace(".", ",") for row in rows)
+    assert load(text) == sorted(rows)

@@ -1,0 +1,109 @@
+"""The corruption benchmark from the command line, and the three experiments of PDE+."""
+
+import csv
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import pdejax
+from experiments import corruptions, coverage, transfer
+from pdejax.cli import main, program
+from pdejax.training import corruption
+
+SMALL = ["--model=mlp", "--image_size=8", "--batch_size=20", "--group_size=5", "--epochs=10"]
+SMALL += ["--optimizer=adam", "--learning_rate=0.003"]
+
+
+def run(module, *arguments):
+    return program.run(module.work, module.__doc__, module.FLAGS, ["--traceback", *arguments])
+
+
+def rows(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def table(tiny_cifar, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    arguments = [f"--data={tiny_cifar}", f"--workdir={folder}", *SMALL]
+    assert run(corruptions, *arguments) == 0
+    return folder / "cifar10", arguments
+
+
+def test_the_table_has_the_control_and_the_published_figures_and_resumes(table, monkeypatch):
+    folder, arguments = table
+    found = rows(folder / "corruptions.csv")
+    assert [row["Method"] for row in found] == ["natural", "control", "pde_plus"]
+    assert float(found[0]["mCE"]) == 1 != float(found[2]["mCE"])
+    text = (folder / "corruptions.md").read_text(encoding="utf-8")
+    assert all(part in text for part in ("not the official files", "Published", "48.07"))
+    monkeypatch.setattr(corruption, "_record", None)
+    assert run(corruptions, *arguments) == 0
+    assert rows(folder / "corruptions.csv") == found
+
+
+def test_every_published_row_has_the_papers_network_and_no_overlapping_ops(tiny_cifar):
+    dataset, given = pdejax.load_dataset(tiny_cifar), {"data": "x", "preset": "paper"}
+    defaults = corruptions.shared_defaults(dataset, given)
+    configs = corruptions.rows.configure(
+        dataset, [*corruptions.PUBLISHED, "control"], given, defaults
+    )
+    flat = [config.flat() for config in configs.values()]
+    assert {(f["model"], f["schedule"], f.get("all_ops", False)) for f in flat} == {
+        ("resnet18", "cosine", False)
+    }
+    assert {name for name, value in flat[-1].items() if flat[-2][name] != value} == {"placement"}
+
+
+def test_evaluate_gives_json_a_table_and_a_heat_map(table, tiny_cifar, tmp_path, capsys):
+    (baseline,), ours = table[0].glob("seed0/natural*"), table[0] / "seed0" / "pde_plus"
+    test, key = pdejax.load_dataset(tiny_cifar, image_size=8).test, jax.random.key(0)
+    names = ("brightness", "fog", "saturate")
+    for name in names:
+        sets = [pdejax.corrupt(test.inputs, name, level, key=key) for level in range(1, 6)]
+        np.save(tmp_path / f"{name}.npy", np.concatenate(sets))
+    np.save(tmp_path / "labels.npy", np.tile(test.labels, 5))
+
+    def errors(folder):
+        fn = pdejax.load_model(folder)
+        predicted = [fn(np.load(tmp_path / f"{name}.npy")).argmax(1) for name in names[:2]]
+        return (np.reshape(predicted, (2, 5, 20)) != test.labels).mean(2)
+
+    command = ["evaluate", f"--workdir={ours}", f"--baseline={baseline}", "--audit=none"]
+    chosen = f"--corruption_names={','.join(names)}"
+    for source, says in ((tmp_path, "read from the files"), ("generated", "generated with seed 0")):
+        assert main([*command, chosen, f"--corruptions={source}"]) == 0
+        shown = capsys.readouterr().out
+        assert all(t in shown for t in (says, "over 2, not the benchmark's 15", "saturate (extra)"))
+        results = json.loads((ours / "results.json").read_text())
+        *_, found = (m for m in results["measurements"] if m["kind"] == "corruption")
+        assert found["mean_error"] == pytest.approx(errors(ours).mean())
+        assert found["severity5_accuracy"] == pytest.approx(1 - errors(ours)[:, 4].mean())
+        expected = (errors(ours).sum(1) / errors(baseline).sum(1)).mean()
+        assert found["baseline"]["mce"] == pytest.approx(expected)
+    assert len(results["corruption"]["averaged"]) == 15  # A part is never the headline.
+    assert (ours / "corruptions.png").exists()
+    assert main([*command, f"--corruptions={tmp_path}"]) == 1
+    assert "lacks 'gaussian_noise.npy'" in capsys.readouterr().err
+
+
+def test_coverage(table):
+    folder = table[0] / "seed0" / "pde_plus"
+    assert run(coverage, f"--workdir={folder}") == 0
+    found = {row["Transform"]: float(row["Block 1"]) for row in rows(folder / "coverage.csv")}
+    assert found["invert"] > found["augmix (trained on)"] > found["blur"] > 0
+    with pytest.raises(ValueError, match="no learned diffusion"):
+        run(coverage, f"--workdir={folder.parent / 'control'}")
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_transfer(table):
+    assert run(transfer, *table[1], "--transforms=blur") == 0
+    found = rows(table[0] / "transfer.csv")
+    assert [row["Trained"] for row in found] == ["blur: pde_plus", "blur: control"]
+    others = [float(found[0][name]) for name in ("rotation", "invert", "elastic", "brightness")]
+    assert float(found[0]["unseen"]) == pytest.approx(np.mean(others))
+    assert float(found[0]["clean"]) > float(found[0]["invert"])  # It saw only blur.

@@ -1,0 +1,168 @@
+"""PDE+, and the methods of augmentation that it is compared with."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import log_softmax, rel_entr, softmax
+
+import pdejax
+from pdejax.methods import METHODS, Batch
+from pdejax.methods.method import Examples
+from pdejax.models import Network, Weights
+from pdejax.ops import devices
+from pdejax.training.config import Stage
+from pdejax.training.presets import make_config
+from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps
+from tests.support import approx, normal, train_moons
+
+MOONS = pdejax.load_dataset("moons")
+PdePlus = METHODS["pde_plus"]
+
+
+def setup(method):
+    stage, key = Stage(batch_size=8, group_size=2), jax.random.key(0)
+    network = method.adapt(Network("mlp", (2,), 2))
+    context = Context(method, key, MOONS.train.inputs, MOONS.train.labels, None)
+    state = jax.device_get(initial_state(stage, method, network.init(key)))
+    return Plan(network, None, stage, None), state, context
+
+
+def test_the_coverage_update_changes_only_the_diffusion_blocks_and_only_when_due():
+    plan, state, context = setup(PdePlus(view="jitter", coverage_every=2))
+    step = jax.jit(make_step(plan))
+
+    def changed(state, rate):
+        after = step(state, context, np.arange(8), rate)[0]
+        same = jax.tree.map(np.array_equal, after.weights.params, state.weights.params)
+        return {name for name, layer in same.items() if not jax.tree.all(layer)}, after
+
+    layers, after = changed(state, 0.0)
+    assert layers == {f"diffusion{i}" for i in range(4)}
+    assert changed(after, 0.0)[0] == set()
+    assert changed(after, 0.1)[0] == set(state.weights.params)
+
+
+@pytest.mark.parametrize(
+    "method", [PdePlus(view="jitter", coverage_every=2), METHODS["mixup"]()], ids=["PDE+", "mixup"]
+)
+def test_four_devices_give_one_devices_steps(method):
+    plan, state, context = setup(method)
+    rows, rates = np.arange(24).reshape(3, 8), np.full(3, 0.01, np.float32)
+    one, four = (run_steps(plan, devices.mesh(n), state, context, rows, rates, 3) for n in (1, 4))
+    chex.assert_trees_all_close(*jax.device_get((one, four)), atol=2e-5)
+
+
+def test_training_finds_the_scale_of_the_views_and_predicts_either_way(tmp_path):
+    train_moons(tmp_path, method="pde_plus", epochs=60, coverage_learning_rate=0.01)
+    fn, x = pdejax.load_model(tmp_path), MOONS.test.inputs
+    (features, scales), (moved, _) = fn.diffusion(x), fn.diffusion(x + 0.2 * normal(0, 1000, 2))
+    assert ((moved[0] - features[0]) / scales[0]).std() == approx(1, rel=0.15)
+
+    ensemble, random = (pdejax.load_model(tmp_path, num_draws=500), fn.random())
+    draws = jax.vmap(lambda key: random(x[:20], key=key))(jax.random.split(jax.random.key(1), 500))
+    assert draws.std(0).min() > 0.05
+    np.testing.assert_allclose(np.exp(ensemble(x[:20])), jax.nn.softmax(draws).mean(0), atol=0.06)
+    np.testing.assert_allclose(fn(x), fn.noiseless()(x), atol=1e-5)
+
+
+def test_the_paper_preset_is_the_authors_recipe(tiny_cifar, key):
+    dataset = pdejax.load_dataset(tiny_cifar)
+    config = make_config(dataset, data="x", method="pde_plus", preset="paper")
+    recipe = Stage(200, 64, None, "sgd", 0.06, "cosine", 0, 0.9, 5e-4)  # 100 images hold no 128.
+    assert (config.model, config.stage) == ("resnet18", recipe)
+    method = config.method
+    assert (method.severity, method.width, method.all_ops, method.both_views) == (
+        10,
+        10,
+        True,
+        True,
+    )
+    assert (method.label_smoothing, method.coverage_every, method.labelled) == (0.12, 1, "both")
+    other = dataclasses.replace(dataset, name="cifar100")
+    flat = make_config(other, data="x", method="pde_plus", preset="paper").flat()
+    assert (flat["learning_rate"], flat["coverage_learning_rate"]) == (0.05, 0.017)
+
+    def block_sizes(method):
+        params = jax.eval_shape(method.adapt(Network("resnet18", (32, 32, 3), 10)).init, key).params
+        layers = [layer for name, layer in params.items() if name.startswith("diffusion")]
+        return [sum(leaf.size for leaf in jax.tree.leaves(layer)) for layer in layers]
+
+    assert (len(block_sizes(method)), round(sum(block_sizes(method)) / 1e6, 1)) == (4, 12.5)
+    assert len(block_sizes(dataclasses.replace(method, placement="block"))) == 8
+    assert block_sizes(dataclasses.replace(method, placement="none")) == []
+
+
+def examples(key, inputs, augment=False):
+    rows = jnp.arange(len(inputs))
+    return Examples(
+        jnp.asarray(inputs), rows % 2, rows, jax.random.split(key, len(rows)), rows, augment
+    )
+
+
+def test_the_second_view_shares_the_crop_unless_both_are_augmented(key):
+    images = np.random.default_rng(0).integers(0, 256, (16, 8, 8, 1), np.uint8)
+    shared, apart = (
+        PdePlus(view="invert", both_views=flag).views(examples(key, images, augment=True))
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(shared[:, 1], 1 - shared[:, 0], atol=1e-6)
+    np.testing.assert_allclose(apart[:, 0], shared[:, 1], atol=1e-6)
+    assert abs(apart[:, 0] - apart[:, 1]).mean() > 0.1
+
+
+class Linear:
+    def apply_train(self, params, stats, x, key=None):
+        self.seen = np.asarray(x)
+        return x @ params, stats
+
+
+def loss_of(method, views, key):
+    network, w, x = Linear(), np.asarray(normal(0, 3, 2)), normal(1, 6, 3)
+    batch = Batch(x, jnp.arange(6) % 2, jax.random.split(key, 6), None, views=views(x))
+    loss = method.loss(network, Weights(w, {}), batch).loss
+    return loss, log_softmax(network.seen @ w, axis=1), network.seen, np.asarray(x)
+
+
+ONE_HOT = np.eye(2)[np.arange(6) % 2]
+
+
+def test_the_task_loss_smooths_the_labels_of_both_views(key):
+    method = PdePlus(labelled="both", label_smoothing=0.12)
+    loss, logs, _, _ = loss_of(method, lambda x: jnp.stack([x, 2 * x], 1), key)
+    assert loss == approx(-(np.tile(0.88 * ONE_HOT + 0.06, (2, 1)) * logs).sum(1).mean(), rel=1e-5)
+
+
+def test_augmix_adds_twelve_times_the_jensen_shannon_divergence(key):
+    loss, logs, _, _ = loss_of(METHODS["augmix"](), lambda x: [2 * x, -x], key)
+    shares = softmax(logs, axis=1).reshape(3, 6, 2)
+    divergence = rel_entr(shares, shares.mean(0)).sum(-1).mean()
+    assert loss == approx(-(ONE_HOT * logs[:6]).sum(1).mean() + 12 * divergence, rel=1e-5)
+    _, _, seen, x = loss_of(METHODS["augmix"](consistency=0.0), lambda x: [2 * x], key)
+    np.testing.assert_array_equal(seen, 2 * x)
+
+
+def test_mixup_blends_inputs_and_labels_by_one_share(key):
+    method = METHODS["mixup"]()
+    loss, logs, seen, x = loss_of(method, lambda x: method.views(examples(key, x)), key)
+    shares = (seen - np.roll(x, -1, 0)) / (x - np.roll(x, -1, 0))
+    np.testing.assert_allclose(shares, shares[:, :1].repeat(3, 1), atol=1e-3)
+    targets = shares[:, :1] * ONE_HOT + (1 - shares[:, :1]) * (1 - ONE_HOT)
+    assert loss == approx(-(targets * logs).sum(1).mean(), rel=1e-3)
+    assert 0.5 <= shares.min() < 0.9
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "augmix"}, "needs images"),
+        ({"method": "pde_plus", "view": "rotation"}, "use --view=jitter"),
+        ({"method": "pde_plus", "severity": 11}, "from 0.1 to 10"),
+    ],
+)
+def test_a_mistake_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        make_config(MOONS, data="moons", **settings)
