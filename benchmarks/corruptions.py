@@ -3,7 +3,6 @@
 python -m benchmarks.corruptions --data=$CIFAR10_DIR
 """
 
-import resource
 import sys
 import time
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import jax
 
 import pdejax
+from benchmarks.harness import peak_gigabytes
 from pdejax.cli import flags, program, training_flags
 from pdejax.data.corruptions.constants import BENCHMARK
 from pdejax.reporting import tables
@@ -26,9 +26,7 @@ def work(given: dict[str, Any]) -> None:
             pdejax.corrupt(images, name, severity, key=jax.random.key(0))
         seconds[name] = time.perf_counter() - began
     seconds["all"] = sum(seconds.values())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
+    peak = peak_gigabytes()
     print(tables.markdown([{"Corruption": n, "Seconds": f"{s:.1f}"} for n, s in seconds.items()]))
     print(f"\n{len(images):,} images, peak memory {peak:.2f} GB, {hardware()}")
 

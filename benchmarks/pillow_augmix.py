@@ -1,9 +1,12 @@
 """AugMix through Pillow: the reference for the device's ops, and their peer in speed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
+
+from benchmarks.harness import Work
 
 _BILINEAR = Image.Resampling.BILINEAR
 
@@ -66,3 +69,12 @@ def augmix(pixels: np.ndarray, rng: np.random.Generator, severity: float = 3) ->
         [draw(*op) for op in chain[:depth]] for chain, depth in zip(draws, depths, strict=True)
     ]
     return mix(pixels, chains, rng.random() * rng.dirichlet([1, 1, 1]))
+
+
+def peer(problem: dict[str, Any]) -> Work:
+    images, rng = problem["images"], np.random.default_rng(0)
+
+    def run() -> np.ndarray:
+        return np.stack([augmix(image, rng) for image in images])
+
+    return Work(lambda: [abs(run() - images / 255).mean()], run)

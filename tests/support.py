@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.models import Network, Weights
+from benchmarks import reference
 from pdejax.training.classifier import Classifier
 from pdejax.training.presets import make_config
 from pdejax.training.train import train
@@ -38,26 +38,7 @@ def write_cifar10(folder, per_file=20):
 
 def reference_resnet(path):
     """Our ResNet-20 with the weights of a PyTorch one."""
-    torch = np.load(path)
-    layers = {"stem": ("conv1", "bn1")}
-    for stage, block in np.ndindex(3, 3):
-        for ours, theirs in (("a", 1), ("b", 2)):
-            prefix = f"layer{stage + 1}.{block}"
-            names = (f"{prefix}.conv{theirs}", f"{prefix}.bn{theirs}")
-            layers[f"stage{stage}_block{block}_{ours}"] = names
-    params = {"head": {"kernel": torch["linear.weight"].T, "bias": torch["linear.bias"]}}
-    stats = {}
-    for name, (conv, norm) in layers.items():
-        params[name] = {
-            "kernel": torch[f"{conv}.weight"].transpose(2, 3, 1, 0),
-            "scale": torch[f"{norm}.weight"],
-            "bias": torch[f"{norm}.bias"],
-        }
-        stats[name] = {"mean": torch[f"{norm}.running_mean"], "var": torch[f"{norm}.running_var"]}
-    network = Network(
-        "resnet20", (32, 32, 3), 10, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
-    )
-    return Classifier(jax.device_put(Weights(params, stats)), network, (0.0, 1.0))
+    return Classifier(jax.device_put(reference.read_weights(path)), reference.NETWORK, (0.0, 1.0))
 
 
 def slope(xs, ys):

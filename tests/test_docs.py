@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.cli import evaluate, train
+from pdejax.cli import evaluate, export, predict, train
 from pdejax.methods import METHODS
 from tests.support import ROOT
 
@@ -54,13 +54,19 @@ def test_the_random_model_has_a_small_residual(how_to):
     assert 0 < jax.jit(how_to["noisy_loss"])(*batch, key=how_to["key"])[1].residual < 1
 
 
+def test_the_diffusion_block_trains_in_a_network_of_ones_own():
+    found = run_examples("docs/pde-plus.md")
+    assert found["coverages"][-1] < found["coverages"][0]
+    assert found["losses"][-1] < 0.7 * found["losses"][0]
+
+
 def test_the_readme_example(moons_run, monkeypatch):
     monkeypatch.chdir(moons_run.parent)
     found = run_examples("README.md")["found"]
     assert 0.5 < found.robust.mean() < found.correct.mean()
 
 
-@pytest.mark.parametrize("name", ["laplacians", "half_moon", "your_own_model"])
+@pytest.mark.parametrize("name", ["laplacians", "half_moon", "your_own_model", "learned_diffusion"])
 def test_a_notebook_runs_and_is_stored_with_its_plots(name, tiny_cifar, monkeypatch):
     def plots(notebook):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -79,7 +85,7 @@ def test_every_export_method_and_flag_is_documented():
     manual = "".join(map(text, PAGES))
     names = {
         flag.name
-        for command in (train, evaluate)
+        for command in (train, evaluate, predict, export)
         for group in command.FLAGS.values()
         for flag in group
     }

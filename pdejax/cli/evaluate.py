@@ -118,6 +118,7 @@ def _corruptions(
         evaluations.append(Evaluation(other, evaluation.dataset, evaluation.seed, keep=False))
     sets = benchmark.sets(evaluation.dataset, evaluation.run.config, evaluation.seed)
     record, *others = corruption.measure(evaluations, sets)
+    record = {name: value for name, value in record.items() if name != "baseline"}
     for theirs in others:
         record = record | {"baseline": {"run": baseline, **corruption.against(record, theirs)}}
     evaluation.store(record)

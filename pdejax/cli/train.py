@@ -13,6 +13,7 @@ import jax
 from pdejax.cli import flags, program, training_flags
 from pdejax.cli.flags import Flag
 from pdejax.data import Dataset, scale
+from pdejax.data.readers.reading import listed
 from pdejax.methods import METHODS
 from pdejax.ops import checks, hosts, options
 from pdejax.reporting import tables
@@ -81,6 +82,7 @@ def _describe(dataset: Dataset, config: Config) -> None:
     shape = "×".join(map(str, dataset.train.inputs.shape[1:]))
     lengths = [f.name for f in options.fields(config.method) if f.metadata["length"]]
     epsilon = scale.scaled(scale.default_epsilon(dataset.is_images, "linf"), dataset)
+    labels = f" from {dataset.label_name!r}" if dataset.label_name else ""
     settings = [
         "bounds " + ("none" if dataset.bounds is None else "[{:g}, {:g}]".format(*dataset.bounds)),
         f"attacks at {tables.ball('linf', epsilon)}",
@@ -88,7 +90,8 @@ def _describe(dataset: Dataset, config: Config) -> None:
     ]
     print(
         f"{dataset.name}: {len(dataset.train):,} training and {len(dataset.test):,} test examples "
-        f"of {shape} values, in {len(dataset.class_names):,} classes.\n"
+        f"of {shape} values.\n"
+        f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.\n"
         f"In input units: {', '.join(settings)}.",
         file=sys.stderr,
     )

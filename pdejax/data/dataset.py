@@ -39,6 +39,7 @@ class Dataset:
     Attributes:
         moments: The population's mean and standard deviation of each feature, if they are known.
         feature_names: Those of a table's columns, if it has a header.
+        label_name: That of a table's label column.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Dataset:
     class_names: tuple[str, ...]
     moments: Moments | None = dataclasses.field(default=None, repr=False)
     feature_names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
+    label_name: str | None = dataclasses.field(default=None, repr=False)
 
     @property
     def is_images(self) -> bool:

@@ -1,13 +1,18 @@
 """Residual networks for small images (He et al., 2016)."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from pdejax.models.layers import ACTIVATIONS, ConvNorm, append_time, normalise
 from pdejax.models.noise import Noise, block_update, branch_names, diffuse, network_input
+
+_LOOPED_FROM = 7  # Blocks in a stage: ResNet-44 and deeper.
+_MOST_KEPT = 2**22  # Past so many values in a stage, a gradient computes its blocks again.
 
 
 class ResNet(nn.Module):
@@ -54,10 +59,13 @@ class ResNet(nn.Module):
 
         x = append_time(normalise(network_input(self.noise, row_keys, x), self.mean, self.std), t)
         x = activate(conv(self.widths[0], bfloat16=False, name="stem")(x, train))
+        # Stock convolutions are slow inside a loop on a CPU, and noise may differ between blocks.
+        loops = self.blocks >= _LOOPED_FROM and self.tuned and self.noise is None
         for stage, width in enumerate(self.widths):
-            for block in range(self.blocks):
-                name, number = f"stage{stage}_block{block}", stage * self.blocks + block
-                stride = 2 if stage > 0 and block == 0 else 1
+            names = [f"stage{stage}_block{block}" for block in range(self.blocks)]
+            unrolled = 1 if loops and not self.is_initializing() else self.blocks
+            for block, name in enumerate(names[:unrolled]):
+                number, stride = stage * self.blocks + block, 2 if stage > 0 and block == 0 else 1
                 branches = [branch(x, width, stride, n) for n in branch_names(self.noise, name)]
                 update = block_update(self.noise, row_keys, number, branches)
                 if stride == 2 and self.projection:
@@ -67,4 +75,28 @@ class ResNet(nn.Module):
                     x = jnp.pad(x[:, ::2, ::2], ((0, 0), (0, 0), (0, 0), (extra, extra)))
                 x = activate(x + update)
                 x = diffuse(self, row_keys, number, x, train, ends_stage=block == self.blocks - 1)
+            if names[unrolled:]:
+                x = self._loop(conv(width, parent=None), names[unrolled:], x, train)
         return nn.Dense(self.num_classes, precision="highest", name="head")(x.mean((1, 2)))
+
+    def _loop(self, layer: ConvNorm, names: list[str], x: jax.Array, train: bool) -> jax.Array:
+        """Blocks of one shape as a `scan`, so that compiling does not grow with the depth."""
+        activate = ACTIVATIONS[self.activation]
+
+        def block(x: jax.Array, pair: list[Any]) -> tuple[jax.Array, list[Any]]:
+            hidden, first = layer.apply(pair[0], x, train, mutable="batch_stats")
+            update, second = layer.apply(pair[1], activate(hidden), train, mutable="batch_stats")
+            return activate(x + update), [first["batch_stats"], second["batch_stats"]]
+
+        def variables(name: str) -> dict[str, Any]:
+            return {kind: self.get_variable(kind, name) for kind in ("params", "batch_stats")}
+
+        pairs = [[variables(f"{name}_{half}") for half in "ab"] for name in names]
+        if x.size * len(names) > _MOST_KEPT:
+            block = jax.checkpoint(block, prevent_cse=False)
+        x, moments = lax.scan(block, x, jax.tree.map(lambda *rows: jnp.stack(rows), *pairs))
+        for index, name in enumerate(names if train else ()):
+            for half, stacked in zip("ab", moments, strict=True):
+                own = {key: rows[index] for key, rows in stacked.items()}
+                self.put_variable("batch_stats", f"{name}_{half}", own)
+        return x

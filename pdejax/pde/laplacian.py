@@ -17,7 +17,7 @@ _MAX_HESSIAN_ENTRIES = 2**28  # 1 GiB in float32; the activations behind it take
 def exact_laplacian(fn: BatchedFn, x: AnyArray, *, chunk_size: int | None = None) -> jax.Array:
     """`Σᵢ ∂²fn/∂xᵢ²`, by forward mode along a chunk of axes at a time.
 
-    It costs about three passes for each input dimension, whatever the number of outputs, and
+    It costs about one pass for each input dimension, whatever the number of outputs, and
     never holds a Hessian. It does not see kinks: for the logits of a ReLU network it is zero.
 
     Args:

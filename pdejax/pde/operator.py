@@ -1,5 +1,6 @@
 """The right-hand side `v·∇u + tr(D ∇²u)` of the equation, exactly or by a stencil."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 
 from pdejax.ops import checks, chunking, keys
 from pdejax.ops.rows import per_row
+from pdejax.ops.second_order import curvature_sum
 from pdejax.ops.types import AnyArray, BatchedFn, Scalar
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients, Local
@@ -24,8 +26,8 @@ def exact_operator(
 ) -> jax.Array:
     """`v·∇fn + tr(D ∇²fn)` with `D = diag(diffusion) + L Lᵀ`, by forward mode.
 
-    It costs about three passes for each input dimension and each column of L; with the default
-    `diffusion`, for the columns alone. It forms neither D nor a Hessian, and does not see kinks.
+    It costs about one pass for each column of L and, unless `diffusion` is 0, for each input
+    dimension; three, for a diagonal. It forms neither D nor a Hessian, and does not see kinks.
 
     For inputs `[B, *S]`, each coefficient is a constant of the shape below, or a function of
     `(x, t)`, with `t` of shape `[B]`, that returns one such value for each row.
@@ -110,21 +112,35 @@ def exact_diffusion(
     """`tr(D ∇²fn)`, which is shaped like `like`."""
     size, diagonal = x[0].size, local.diagonal.reshape(len(local.diagonal), -1)
 
-    def along_axis(axis: jax.Array) -> jax.Array:
-        unit = jax.nn.one_hot(axis, size, dtype=x.dtype).reshape(1, *x.shape[1:])
-        return per_row(diagonal[:, axis % diagonal.shape[1]], like) * curvature(fn, x, unit)
+    def axes(index: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(index, size, dtype=x.dtype).reshape(-1, 1, *x.shape[1:])
 
-    def along_column(column: jax.Array) -> jax.Array:
+    def columns(index: jax.Array) -> jax.Array:
         assert local.factor is not None
-        return curvature(fn, x, local.factor[..., column])
+        return jnp.moveaxis(local.factor.take(index, -1, mode="fill", fill_value=0), -1, 0)
 
-    is_zero = isinstance(coefficients.diffusion, int | float) and coefficients.diffusion == 0
-    rank = 0 if local.factor is None else local.factor.shape[-1]
+    def summed(directions: Callable[[jax.Array], jax.Array], count: int) -> jax.Array:
+        """Over the first `count` directions. Those past them are zero."""
+        chunk = chunking.choose_size(chunk_size, count, x.size)
+
+        def term(number: jax.Array) -> jax.Array:
+            some = directions(number * chunk + jnp.arange(chunk)) + jnp.zeros_like(x)[None]
+            return curvature_sum(lambda at: values(fn, at), x, some)
+
+        chunks = -(-count // chunk)
+        return chunks * chunking.moments(term, chunks, chunk_size=1, like=like)[0]
+
+    def weighted(axis: jax.Array) -> jax.Array:
+        return per_row(diagonal[:, axis], like) * curvature(fn, x, axes(axis)[0])
+
     total = jnp.zeros_like(like)
-    for term, count in ((along_axis, 0 if is_zero else size), (along_column, rank)):
-        if count:
-            chunk = chunking.choose_size(chunk_size, count, x.size)
-            total += count * chunking.moments(term, count, chunk_size=chunk, like=like)[0]
+    if diagonal.shape[1] > 1:  # Each axis has its own weight, so no sum can be carried.
+        chunk = chunking.choose_size(chunk_size, size, x.size)
+        total += size * chunking.moments(weighted, size, chunk_size=chunk, like=like)[0]
+    elif not (isinstance(coefficients.diffusion, int | float) and coefficients.diffusion == 0):
+        total += per_row(diagonal[:, 0], like) * summed(axes, size)
+    if local.factor is not None and local.factor.shape[-1]:
+        total += summed(columns, local.factor.shape[-1])
     return total
 
 

@@ -91,7 +91,9 @@ class Checkpoints:
         try:
             sums = json.loads((folder / _CHECKSUMS).read_bytes())
             return bool(sums) and all(_checksum(folder / name) == sums[name] for name in sums)
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        except PermissionError:
+            raise
+        except (OSError, ValueError, TypeError):
             return False
 
     def _tidy(self) -> None:

@@ -68,7 +68,11 @@ class Classifier:
                 f"This model takes a batch of shape [B, {', '.join(map(str, expected))}], "
                 f"got {list(x.shape)}." + (" Channels go last." if len(expected) == 3 else "")
             )
-        x = checks.inputs(as_float(x) if len(expected) == 3 else x)
+        if x.dtype == np.uint8 and len(expected) == 3:
+            if self.bounds not in ((0, 1), (0, 255)):
+                raise TypeError("This model takes floats, scaled as its training images were.")
+            x = as_float(x) if self.bounds == (0, 1) else x.astype(np.float32)
+        x = checks.inputs(x)
         known = checks.concrete(x) if self.bounds == (0, 1) else None
         # Noise and stencils step outside [0, 1] by design, but never this far.
         if known is not None and known.min() >= 0 and known.max() > 16:

@@ -140,6 +140,13 @@ class Run:
             found.append(f"base_run is {ours['base_run']} there, {theirs['base_run']} here")
         if self.data.checksum != other.data.checksum:
             found.append(f"its data, from {self.config.data}, has other contents")
+        elif (self.data.class_names, self.data.feature_names) != (
+            other.data.class_names,
+            other.data.feature_names,
+        ):
+            found.append(
+                f"its data, from {self.config.data}, names its classes or columns otherwise"
+            )
         return found
 
     @property

@@ -22,7 +22,9 @@ def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[lis
     if len(shape) == 1:
         if suffix not in sheet.SUFFIXES:
             raise ValueError(f"This model takes a table, an .npy or an .npz file; {path} is none.")
-        rows, inputs = tables.read_features(path, reading, shape[0], facts.feature_names)
+        rows, inputs = tables.read_features(
+            path, reading, shape[0], facts.feature_names, facts.class_names
+        )
         return [f"{path}:{row}" for row in rows], inputs
     if facts.bounds != (0, 1) or shape[2] not in (1, 3):
         raise ValueError("This model was trained on arrays that are no plain images; give an .npy.")
@@ -39,13 +41,17 @@ def _from_array(where: str, array: np.ndarray, facts: DataFacts) -> np.ndarray:
     shape = facts.input_shape
     if array.shape == shape or (*array.shape, 1) == shape:  # A single example.
         array = array[None]
+    if array.ndim == len(shape) == 3 and array.shape[2] == 3 != shape[1]:
+        raise ValueError(f"{where} looks like one colour image; the model takes {shape}.")
     plain_images = facts.bounds == (0, 1)
     inputs = arrays.as_inputs({where: array})[0] if plain_images else arrays.arranged(where, array)
-    if plain_images and inputs.dtype != np.uint8 and not 0 <= inputs.min() <= inputs.max() <= 1:
-        raise ValueError(
-            f"{where} spans [{inputs.min():g}, {inputs.max():g}], and this model takes 8-bit "
-            "images or floats in [0, 1]."
-        )
+    if facts.bounds is not None and not (plain_images and inputs.dtype == np.uint8):
+        (low, high), least, most = facts.bounds, inputs.min(), inputs.max()
+        if least < low or most > high or 0 < most <= high / 255:
+            raise ValueError(
+                f"{where} spans [{least:g}, {most:g}], and this model was trained on "
+                f"[{low:g}, {high:g}]. Scale it alike."
+            )
     if len(shape) == 3 and inputs.shape[3:] == shape[2:] and inputs.shape[1:] != shape:
         warnings.warn(f"{where} is resized to the model's {shape[1]}×{shape[0]}.", stacklevel=2)
         inputs = images.resize(inputs if plain_images else inputs.astype(np.float32), shape[:2])

@@ -56,9 +56,21 @@ def test_a_table_trains_at_its_own_scale_and_predicts_by_column_name(table_run, 
         [float(row["p($x_)"]) for row in rows[:2]], expected[:, 0], atol=1e-5
     )
 
-    (tmp_path / "new.csv").write_text("height,wide\n1,2\n")
-    assert main(["predict", f"--workdir={table_run}", str(tmp_path / "new.csv")]) == 1
-    assert "0 columns named '@width'" in capsys.readouterr().err
+    for text, message in [
+        ("height,wide\n1,2\n", "0 columns named '@width'"),
+        ("7,1.5,2.5\n", "3 columns, and the model takes 2"),
+    ]:
+        (tmp_path / "new.csv").write_text(text)
+        assert main(["predict", f"--workdir={table_run}", str(tmp_path / "new.csv")]) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_bytes_are_scaled_as_the_training_images_were_or_refused(key):
+    network, images = Network("mlp", (2, 2, 1), 2), np.full((1, 2, 2, 1), 200, np.uint8)
+    wide, signed = (Classifier(network.init(key), network, b) for b in ((0, 255), (-1, 1)))
+    np.testing.assert_array_equal(wide(images), wide(np.float32(images)))
+    with pytest.raises(TypeError, match="scaled as its training images"):
+        signed(images)
 
 
 def test_image_files_of_any_size_and_mode_are_labelled(tmp_path, capsys):

@@ -44,12 +44,17 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
     ]
     fields, every = {}, np.concatenate(labels)
     if names is not None and every.dtype.kind == "i":
-        if names.ndim != 1 or every.min() < 0 or every.max() >= len(names):
+        if (
+            names.ndim != 1
+            or len(set(names)) < len(names)
+            or every.min() < 0
+            or every.max() >= len(names)
+        ):
             raise ValueError(
                 f"{path} has {names.size} class names, but labels from {every.min()} to "
-                f"{every.max()}. With names, labels must count from 0."
+                f"{every.max()}. The names must differ, and the labels count from 0."
             )
-        fields["class_names"] = tuple(names.astype(str).tolist())
+        fields["class_names"] = tuple(_as_text(names).tolist())
     parts = dict(zip(chosen, zip(inputs, labels, strict=True), strict=True))
     return assemble(path.name, parts, reading, **fields)
 
@@ -142,6 +147,14 @@ def _is_whole(array: np.ndarray) -> bool:
     return array.dtype.kind != "f" or all((row == row.round()).all() for row in array)
 
 
+def _as_text(array: np.ndarray) -> np.ndarray:
+    return (
+        np.strings.decode(array, "utf-8", "replace")
+        if array.dtype.kind == "S"
+        else array.astype(str)
+    )
+
+
 def _as_labels(where: str, array: np.ndarray, count: int) -> np.ndarray:
     """`[count]` integers or strings."""
     if array.ndim not in (1, 2) or len(array) != count or array.dtype.kind not in "biufSU":
@@ -156,8 +169,7 @@ def _as_labels(where: str, array: np.ndarray, count: int) -> np.ndarray:
         return array.argmax(1)
     array = array.ravel()
     if array.dtype.kind in "SU":
-        text = np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
-        array = np.strings.strip(text)
+        array = np.strings.strip(_as_text(array))
         wrong = array == ""
     else:
         wrong = ~np.isfinite(array) | (array != np.floor(array.astype(float)))
@@ -193,7 +205,8 @@ def _size(archive: zipfile.ZipFile, name: str) -> int:
             shape, _, dtype = read(member)
         except ValueError as error:
             raise zipfile.BadZipFile(f"{name} is no array") from error
-    return math.prod(shape) * max(dtype.itemsize, 4 if len(shape) < 3 else 1)
+    kept = dtype == np.float32 or (dtype == np.uint8 and len(shape) > 2)
+    return math.prod(shape) * (dtype.itemsize + (0 if kept else 4))  # With its copy in float32.
 
 
 def _array(path: Path, file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:

@@ -180,7 +180,8 @@ def _class_names(path: Path, data: bytes, layout: _Layout) -> tuple[str, ...]:
         lines = data.decode("utf-8-sig", errors="replace").splitlines()
     else:
         record = read_pickle(path, data)
-        lines = record.get("fine_label_names", record.get("label_names", []))
+        found = record.get("fine_label_names", record.get("label_names"))
+        lines = found if isinstance(found, list) else []
     names = tuple(str(line).strip() for line in lines if str(line).strip())
     if len(names) != layout.num_classes:
         raise ValueError(f"{path} names {len(names)} classes, not {layout.num_classes}.")

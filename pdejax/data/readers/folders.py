@@ -1,6 +1,7 @@
 """Folders of images by class, and Tiny-ImageNet's own layout."""
 
 import math
+import re
 import warnings
 from pathlib import Path
 
@@ -16,39 +17,43 @@ _ANNOTATIONS = Path("val", "val_annotations.txt")
 
 def read_folders(folder: Path, reading: Reading) -> Dataset | None:
     """The data set in `folder`, or None if it has no folders with images."""
-    folders = [path for path in images.entries(folder) if path.is_dir()]
+    folders = _subfolders(folder)
     if (folder / _ANNOTATIONS).is_file() and (folder / "wnids.txt").is_file():
         return _read("tiny-imagenet", _tiny_imagenet(folder), reading)
-    if len(folders) == 1 and part_name(folders[0].name) is None:  # As an archive unpacks.
+    if len(folders) == 1 and _part_of(folders[0]) is None:  # As an archive unpacks.
         return read_folders(folders[0], reading)
     if not any(images.is_image(file) for inner in folders for file in images.files_under(inner)):
         return None
-    if "train" not in (part_name(inner.name) for inner in folders):
-        return _read(folder.name, {"train": _by_class(folder)}, reading)
-    found = _parts(folder, folders)
+    found = _parts(folders) or {"train": folder}
     chosen = parts_to_read(folder, list(found))
     return _read(folder.name, {name: _by_class(found[name]) for name in chosen}, reading)
 
 
-def _parts(folder: Path, folders: list[Path]) -> dict[str, Path]:
-    """The labelled ones among train, test and val."""
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in images.entries(folder) if path.is_dir()]
+
+
+def _part_of(folder: Path) -> str | None:
+    """The part that a name such as `train` or `test_set` means."""
+    return next(
+        filter(None, map(part_name, re.findall("[a-zA-Z][a-z]+|[A-Z]+", folder.name))), None
+    )
+
+
+def _parts(folders: list[Path]) -> dict[str, Path]:
+    """Those of train, test and val that have folders by class. A class of trains has none."""
     found: dict[str, Path] = {}
-    others = [path.name for path in folders if part_name(path.name) is None]
-    for inner in folders:
-        name = part_name(inner.name)
-        if name in found:
-            raise ValueError(f"{folder} has both {found[name].name} and {inner.name}; keep one.")
-        if name is not None and any(path.is_dir() for path in images.entries(inner)):
-            found[name] = inner
-    if "train" not in found:
-        if others:  # Trains are one of the classes.
-            return {"train": folder}
-        raise ValueError(f"The training images in {folder} need a folder for each class.")
-    unused = [path for path in folders if path not in found.values()]
-    if unused:
-        warnings.warn(
-            f"Left out, as no train or test part by class: {listed(unused)}.", stacklevel=2
-        )
+    unused = []
+    for folder in folders:
+        name, inner = _part_of(folder), _subfolders(folder)
+        if len(inner) == 1 and _part_of(inner[0]) == name:  # Such as train/train.
+            folder, inner = inner[0], _subfolders(inner[0])
+        if name is None or [path.name for path in inner] in ([], ["images"]):
+            unused.append(folder)
+        elif found.setdefault(name, folder) != folder:
+            raise ValueError(f"{found[name]} and {folder} are both a {name} part; keep one.")
+    if found and unused:
+        warnings.warn(f"Left out, as no part with classes: {listed(unused)}.", stacklevel=2)
     return found
 
 
@@ -60,12 +65,24 @@ def _by_class(folder: Path) -> Labelled:
             if images.is_image(path):
                 raise ValueError(f"{path} is in no class's folder; move it into one, or away.")
             continue
+        parts = [p for p in (path, *_subfolders(path)) if part_name(p.name) in ("test", "val")]
+        if parts:
+            raise ValueError(
+                f"{parts[0]} is named as a part, but lies where classes do. Lay the images out as "
+                "train/CLASS/ and test/CLASS/, or as CLASS/ alone."
+            )
         files = images.files_under(path)
         found |= {file: path.name for file in files if images.is_image(file)}
         strays += [file for file in files if not images.is_image(file)] if files else [path]
     images.warn_of_strays(strays)
     if not found:
         raise ValueError(f"{folder} holds no image.")
+    inner = [{path.name for path in _subfolders(each)} for each in _subfolders(folder)]
+    if len(shared := set.intersection(*inner)) > 1:
+        warnings.warn(
+            f"The classes are the folders in {folder}, not the {listed(sorted(shared))} in each.",
+            stacklevel=2,
+        )
     return found
 
 

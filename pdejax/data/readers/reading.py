@@ -2,16 +2,17 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pdejax.data.dataset import Dataset, Split, hold_out
+from pdejax.data.dataset import Dataset, Split, hold_out, sample
 from pdejax.ops import checks, options
 from pdejax.ops.options import option
 
 _TEST_SHARE = 0.2
+_NO_CLASS = ("-", "na", "n/a", "nan", "none", "null")
 _PART_NAMES = {
     "train": "train",
     "training": "train",
@@ -94,10 +95,27 @@ def assemble(name: str, parts: Mapping[str, Part], reading: Reading, **fields: A
     else:
         size = max(1, round(_TEST_SHARE * len(train)))
         train, test = hold_out(train, size, reading.data_seed)
-    unseen = [fields["class_names"][i] for i in np.setdiff1d(test.labels, train.labels)]
-    if unseen:
-        warnings.warn(f"{name} has no training example of {listed(unseen)}.", stacklevel=2)
-    return Dataset(name, train, test, **fields)
+    dataset = Dataset(name, train, test, **fields)
+    for doubt in _doubts(dataset):
+        warnings.warn(f"{name} {doubt}.", stacklevel=2)
+    return dataset
+
+
+def _doubts(dataset: Dataset) -> Iterator[str]:
+    """What is valid, and yet more often a mistake than not."""
+    names, train, test = np.array(dataset.class_names), dataset.train, dataset.test
+    if len(unseen := names[np.setdiff1d(test.labels, train.labels)].tolist()):
+        yield f"has no training example of {listed(unseen)}"
+    counts = np.bincount(np.concatenate([train.labels, test.labels]), minlength=len(names))
+    odd = np.isin(np.strings.lower(names), _NO_CLASS) | np.strings.startswith(names, "#")
+    odd = (odd & (counts < counts.max() / 2)) | ((counts == 1) & (counts.mean() >= 5))
+    if odd.any():
+        yield f"has few examples of {listed(names[odd].tolist())}, which may be a gap in its labels"
+    small, large = sorted(np.quantile(abs(sample(s)[:500]), 0.95) for s in (train, test))
+    if large > 20 * small > 0 and len(test) > 2:
+        yield f"reaches {small:.2g} in one part and {large:.2g} in the other; scale them alike"
+    if train.inputs.dtype == np.uint8 and (peak := train.inputs.max()) <= 16:
+        yield f"is very dark, with levels up to {peak} of 255; stretch them to the full range"
 
 
 def _number_classes(name: str, labels: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:

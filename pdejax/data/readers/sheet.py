@@ -15,6 +15,7 @@ from pdejax.data.readers.reading import Reading
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits is taken.
 _DELIMITERS = "\t;,|"
 _ROWS_SAMPLED = 200
 _MEMORY_PER_BYTE = 16  # Cells are Python strings while the table is read.
@@ -46,20 +47,23 @@ def read_sheet(path: Path, reading: Reading, known_names: Collection[str]) -> Sh
     import charset_normalizer  # Training on images does without it.
 
     reading.check_size(path, _MEMORY_PER_BYTE * path.stat().st_size)
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    fitting = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0)
+    text = str(min(fitting, key=lambda fit: _ENCODINGS.index(fit.encoding), default="\0"))
+    if "\0" in text:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
     delimiter = max(_DELIMITERS, key=lambda delimiter: _regularity(path, text, delimiter))
     rows = list(_rows(path, text, delimiter, strict=True))
     width = _usual_width(rows)
     start = _first_row(rows, width, known_names)
-    if start:
-        warnings.warn(
-            f"{path}: what is above row {rows[start][0]} is read as a title.", stacklevel=2
+    has_header = bool(rows) and _is_header(path, rows[start:], known_names)
+    above = rows[start - 1][1] if start and not has_header else []
+    if len(above) > 1 and (len(above) == width - 1 or any(c.lower() in known_names for c in above)):
+        raise ValueError(
+            f"{path}, row {rows[start - 1][0]}, names {len(above)} columns, and the rows below "
+            f"have {width}. Leave out row names, and put numbers with commas in quotes."
         )
-    has_header = bool(rows) and _is_header(rows[start][1], known_names)
+    if start:
+        warnings.warn(f"{path}: all above row {rows[start][0]} is read as a title.", stacklevel=2)
     body = rows[start + has_header :]
     if not body:
         raise ValueError(f"{path} has no rows of data.")
@@ -83,16 +87,18 @@ def read_sheet(path: Path, reading: Reading, known_names: Collection[str]) -> Sh
 
 def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
     """The rows that are not empty, without their trailing empty cells."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=False
-    )
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
+            if cells and cells[0].startswith("# "):  # As NumPy writes a header.
+                cells[0] = cells[0].removeprefix("# ")
             while cells and not cells[-1]:
                 cells.pop()
-            if strict and reader.line_num > line + 1 and any(c.count(delimiter) > 1 for c in row):
+            if strict and any(
+                "\n" in c and c.count(delimiter) >= max(1, len(row) - 1) for c in row
+            ):
                 raise csv.Error("a quotation mark is not closed")
             if cells:
                 yield line, cells
@@ -132,8 +138,22 @@ def _first_row(rows: list[Row], width: int, known_names: Collection[str]) -> int
     return first or 0
 
 
-def _is_header(cells: list[str], known_names: Collection[str]) -> bool:
+def _is_header(path: Path, rows: list[Row], known_names: Collection[str]) -> bool:
+    """Whether the first of `rows` is one."""
+    (line, cells), below = rows[0], [cells for _, cells in rows[1:_ROWS_SAMPLED]]
     filled = [cell.lower() for cell in cells if cell]
-    words = [cell for cell in filled if cell not in MISSING and not is_number(cell)]
-    numbered = filled == [str(number) for number in range(max(3, len(filled)))]  # As by pandas.
-    return numbered or len(words) >= min(2, len(filled)) or any(w in known_names for w in words)
+    # What stands again further down its column is a value, such as the label "target".
+    unique = [c.lower() for i, c in enumerate(cells) if all(row[i : i + 1] != [c] for row in below)]
+    words = {cell for cell in unique if cell not in MISSING and not is_number(cell)}
+    if (
+        len(words) >= min(2, len(filled))
+        or words & set(known_names)
+        or set(filled) <= set(known_names)
+    ):
+        return True
+    features = filled[:-1]  # Of a header that pandas numbered, with a label column of any name.
+    counts = ([str(n) for n in range(first, first + max(2, len(features)))] for first in (0, 1))
+    if features not in counts or all(cell.isdecimal() for row in below for cell in row[:-1]):
+        return False
+    warnings.warn(f"{path}: row {line} is read as a header that numbers the columns.", stacklevel=2)
+    return True

@@ -1,6 +1,7 @@
 """CSV and TSV tables of numbers, with a label column."""
 
 import collections
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from pdejax.data.readers.sheet import MISSING, Sheet, read_sheet
 from pdejax.ops import checks
 
 _LABEL_NAMES = ("label", "class", "target")
-_INDEX_NAMES = ("", "id", "index", "unnamed: 0")
+_INDEX_NAME = re.compile(r"|id|index|unnamed: [\d.]+", re.IGNORECASE)
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
@@ -30,11 +31,13 @@ def read_table(path: Path, reading: Reading) -> Dataset:
         )
     names = tuple(sheet.names[c] for c in features) if sheet.names else None
     part = _numbers(sheet, features), _labels(sheet, label)
-    return assemble(path.name, {"train": part}, reading, feature_names=names)
+    return assemble(
+        path.name, {"train": part}, reading, feature_names=names, label_name=sheet.name(label)
+    )
 
 
 def read_features(
-    path: Path, reading: Reading, count: int, names: Sequence[str] | None
+    path: Path, reading: Reading, count: int, names: Sequence[str] | None, classes: Sequence[str]
 ) -> tuple[list[int], np.ndarray]:
     """The rows of a table, and its `count` features for a trained model: by name, if both have."""
     sheet = read_sheet(path, reading, [*_LABEL_NAMES, *(name.lower() for name in names or ())])
@@ -44,7 +47,12 @@ def read_features(
     else:
         features = [c for c in columns if not _is_index(sheet, c)]
         if len(features) == count + 1:
-            features.remove(_label_column(sheet, reading.label_column))
+            label = _label_column(sheet, reading.label_column)
+            if sheet.name(label).lower() in _LABEL_NAMES or set(sheet.columns[label]) <= {
+                *classes,
+                "",
+            }:
+                features.remove(label)
     if len(features) != count:
         raise ValueError(f"{path} has {len(features)} columns, and the model takes {count}.")
     return sheet.lines, _numbers(sheet, features)
@@ -81,9 +89,11 @@ def _label_column(sheet: Sheet, given: str | None) -> int:
 def _is_index(sheet: Sheet, column: int) -> bool:
     """A column that only numbers the rows would give the labels of a sorted table away."""
     cells = sheet.columns[column]
-    if not sheet.names or sheet.names[column].lower() not in _INDEX_NAMES:
+    if not sheet.names or not _INDEX_NAME.fullmatch(sheet.names[column]):
         return False
-    if len(set(cells)) < len(cells) or not (sheet.names[column] or column == 0):
+    if sheet.names[column].lower() in ("id", "index") and len(set(cells)) < len(cells):
+        return False
+    if not sheet.names[column] and column > 0:
         return False
     if any(value % 1 for cell in cells for mark in ".," if (value := numerals.parse(cell, mark))):
         return False
@@ -127,31 +137,35 @@ def _decimal_mark(sheet: Sheet, features: list[int]) -> str:
 def _labels(sheet: Sheet, column: int) -> np.ndarray:
     """As text, with whole numbers in one spelling."""
     counts = collections.Counter(sheet.columns[column])
-    numeric = all(numerals.is_number(text) and not text.isalpha() for text in counts)
+    numeric = all(numerals.is_number(text) for text in counts)
     names: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for text, _ in counts.most_common():
-        value = numerals.parse(text.replace(",", "."), ".") if numeric else None
+        value = None if text.isalpha() else numerals.parse(text.replace(",", "."), ".")
         if not text or (text.lower() in MISSING - {"-", "na"}):
             raise ValueError(f"{sheet.place(column, text)}: the label is missing.")
-        if value is not None and value % 1:
+        if numeric and value is not None and value % 1:
             raise ValueError(
                 f"{sheet.place(column, text)}: the label {text} is no whole number or text. "
                 "Name the column of classes with --label_column."
             )
-        names[text] = text if value is None or text.isdecimal() else str(int(value))
-        if spellings.setdefault(text.casefold(), text) != text and len(text) > 1:
+        names[text] = text if value is None or value % 1 or text.isdecimal() else str(int(value))
+        plain = (
+            (text.lstrip("0") if text.isdecimal() else text.casefold()) if len(text) > 1 else text
+        )
+        if spellings.setdefault(plain, text) != text:
             raise ValueError(
                 f"{sheet.place(column, text)}: the label {text!r} is also written "
-                f"{spellings[text.casefold()]!r}. Use one spelling for each class."
+                f"{spellings[plain]!r}. Use one spelling for each class."
             )
-    odd = [text for text in counts if not numerals.is_number(text)]
     first = sheet.columns[column][0]
-    if sheet.names is None and first in odd and counts[first] == 1 < len(sheet.lines) / len(counts):
+    if (
+        sheet.names is None
+        and not numerals.is_number(first)
+        and counts[first] == 1 < len(sheet.lines) / len(counts)
+    ):
         raise ValueError(
             f"{sheet.place(column, first)}: {first!r} could be a header or a class of one example. "
             f"If it is a header, give --label_column={first}."
         )
-    if len(odd) == 1 and len(counts) > 2 and odd[0].lower() in MISSING:
-        raise ValueError(f"{sheet.place(column, odd[0])}: the label is missing.")
     return np.array([names[text] for text in sheet.columns[column]])

@@ -1,6 +1,9 @@
 """Image classification sets of tensorflow-datasets, read without TensorFlow."""
 
+import contextlib
 import math
+import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,7 +24,7 @@ def read_tfds(name: str, reading: Reading) -> Dataset:
         raise ValueError(f"tfds:{name} needs tensorflow-datasets ({error}).") from error
 
     try:
-        builder = tfds.builder(name)
+        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"))
     except Exception as error:  # TFDS raises many kinds, some with its whole catalogue.
         raise ValueError(f"TFDS cannot open {name!r}: {str(error).splitlines()[0]}") from error
     keys = _keys(name, builder.info, tfds.features)
@@ -69,7 +72,8 @@ def _sources(name: str, builder: Any) -> dict[str, Any]:
     )
     try:
         if not builder.is_prepared():
-            builder.download_and_prepare(file_format=_FORMAT)
+            with contextlib.redirect_stdout(sys.stderr):
+                builder.download_and_prepare(file_format=_FORMAT)
         sources = builder.as_data_source()
     except Exception as error:
         raise ValueError(

@@ -87,6 +87,7 @@ def test_bytes_in_a_vector_are_no_pixels(load):
         ({"x": VECTORS, "y": LABELS.astype(object)}, "Python objects"),
         ({"x": VECTORS, "y": 0 * LABELS}, "at least two classes"),
         ({"x": IMAGES[:, :3]}, "channels could be first or last"),
+        ({"X": VECTORS, "Y": LABELS, "classes": LABELS}, "names must differ"),
         ({"a": VECTORS, "b": LABELS}, "Name them x and y"),
         ({"X": VECTORS, "Y": LABELS, "x_test": VECTORS}, "'x_test' without its labels"),
         ({"X": IMAGES, "Y": LABELS, "x_test": IMAGES / 255, "y_test": LABELS}, "not scaled alike"),
@@ -97,13 +98,29 @@ def test_a_mistake_names_the_array_and_the_row(arrays, message, load):
         load(**arrays)
 
 
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        (
+            {"X": VECTORS, "Y": LABELS, "x_test": 255 * VECTORS, "y_test": LABELS},
+            "scale them alike",
+        ),
+        ({"x": IMAGES // 20}, "very dark, with levels up to 12"),
+        ({"x": VECTORS, "y": np.array([*"abababab", "nan", "nan"])}, "few examples of 'nan'"),
+    ],
+)
+def test_a_likely_mistake_gets_a_warning(arrays, message, load):
+    with pytest.warns(UserWarning, match=message):
+        load(**arrays)
+
+
 def test_the_size_limit_holds_before_anything_is_allocated(tmp_path):
     header, path = io.BytesIO(), tmp_path / "huge.npz"
     shape = {"descr": "<f8", "fortran_order": False, "shape": (10**9, 10**4)}
     np.lib.format.write_array_header_1_0(header, shape)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("x.npy", header.getvalue())
-    with pytest.raises(ValueError, match=r"8e\+04 GB of memory, past the limit of 8 GB"):
+    with pytest.raises(ValueError, match=r"1\.2e\+05 GB of memory, past the limit of 8 GB"):
         pdejax.load_dataset(path)
     path.write_bytes(b"not a zip")
     with pytest.raises(ValueError, match=r"huge\.npz is damaged"):

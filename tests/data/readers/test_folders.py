@@ -62,6 +62,21 @@ def test_without_parts_a_seeded_fifth_is_the_test_set(tmp_path):
     assert (dataset.class_names, np.bincount(dataset.test.labels).tolist()) == (("9", "10"), [2, 2])
 
 
+@pytest.mark.parametrize("parts", [("training_set", "test_set"), ("train/train", "SegTest")])
+def test_parts_are_known_by_any_usual_name(parts, tmp_path):
+    write(tmp_path, *(f"{part}/{name}/1.png" for part in parts for name in "ab"))
+    assert pdejax.load_dataset(tmp_path).class_names == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "files", [("a/1.png", "b/1.png", "test/1.png"), ("a/train/1.png", "a/test/1.png", "b/1.png")]
+)
+def test_a_part_never_becomes_a_class(files, tmp_path):
+    write(tmp_path, *files)
+    with pytest.raises(ValueError, match="test is named as a part"):
+        pdejax.load_dataset(tmp_path)
+
+
 def test_trains_may_be_a_class(tmp_path):
     write(tmp_path, *(f"{name}/{i}.png" for name in ("train", "bus") for i in range(5)))
     assert pdejax.load_dataset(tmp_path).class_names == ("bus", "train")

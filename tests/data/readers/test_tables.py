@@ -38,6 +38,7 @@ FORMS = {
     "no header": CLEAN.partition("\n")[2],
     "another name last": CLEAN.replace("label", "kind"),
     "the label first": "".join(f"{c},{a},{b}\n" for a, b, c in ROWS).replace("label", "CLASS"),
+    "NumPy's header": "# " + "".join(f"{c},{a},{b}\n" for a, b, c in ROWS),
     "an empty column": "".join(f",{','.join(row)}\n" for row in ROWS),
 }
 
@@ -54,11 +55,21 @@ def test_each_form_gives_the_clean_files_result(form, load):
         ("My survey, 2024,\n\n" + CLEAN, "above row 3 is read as a title"),
         ("Report\n" + CLEAN.replace("label", "kind"), "above row 2 is read as a title"),
         ("".join(f"{i or ''},{','.join(row)}\n" for i, row in enumerate(ROWS)), "as an index"),
+        ("Unnamed: 0.1," + CLEAN.replace("\n", "\n7,")[:-2], "as an index"),
+        ("0,1,0\n" + CLEAN.partition("\n")[2], "a header that numbers the columns"),
     ],
 )
 def test_what_is_left_out_is_said(text, message, load):
     with pytest.warns(UserWarning, match=message):
         assert load(text) == EXPECTED
+
+
+def test_labels_that_look_like_something_else(load):
+    for name in ("target", "≤50K"):
+        found = load(CLEAN.partition("\n")[2].replace("é", name))
+        assert [row[-1] for row in found] == [name, "b"] * 5
+    with pytest.warns(UserWarning, match="few examples of 'NA'"):
+        load(CLEAN.replace("3.125,b", "3.125,NA"))
 
 
 def test_the_label_column_by_name_or_number_and_thousands(load):
@@ -84,6 +95,9 @@ def test_the_label_column_by_name_or_number_and_thousands(load):
         ("a,b\n1,0.5\n2,1.5\n", {}, "0.5 is no whole number"),
         ("a;label\n1.234;x\n17;y\n", {}, "row 2, 'a': 1.234 could be a fraction or a thousand"),
         ("400,410,kind\n" + CLEAN.partition("\n")[2], {}, "could be a header"),
+        (CLEAN.replace("\n", "\n7,")[:-2], {}, "row 1, names 3 columns, and the rows below have 4"),
+        (CLEAN.replace("8.125,é", '8.125,"é'), {}, "row 10: a quotation mark"),
+        ("a,label\n" + "1,1\n2,01\n3,2\n", {}, "also written"),
         ("a,label\n", {}, "no rows of data"),
         ("", {}, "no rows of data"),
         (b"PK\3\4\0\0\x81", {}, "is not text"),

@@ -47,10 +47,10 @@ def tfds(tmp_path_factory):
             raise ModuleNotFoundError("No module named 'tensorflow'")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        patch.setenv("TFDS_DATA_DIR", folder := str(tmp_path_factory.mktemp("tfds")))
         # TFDS would look for each set in its public bucket too.
         patch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
-        TinyPictures(file_format="array_record").download_and_prepare()
+        TinyPictures(data_dir=folder, file_format="array_record").download_and_prepare()
         yield
 
 

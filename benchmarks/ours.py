@@ -1,0 +1,128 @@
+"""pdejax's side of each race. A CPU has one device for each core, as in the commands."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import pdejax
+from benchmarks.harness import Work
+from benchmarks.problems import Problem, method_of
+from benchmarks.reference import NETWORK
+from pdejax.data.augment import augmix as device_augmix
+from pdejax.data.dataset import as_float
+from pdejax.models import Network, Weights
+from pdejax.ops import devices
+from pdejax.ops.losses import cross_entropy
+from pdejax.training.classifier import Classifier
+from pdejax.training.config import Stage
+from pdejax.training.step import Context, Plan, initial_state, run_steps
+
+
+def waited(fn: Callable[[], Any], summary: Callable[[Any], Any] = np.asarray) -> Work:
+    return Work(lambda: summary(fn()), lambda: jax.block_until_ready(fn()))
+
+
+def change(before: Any, after: Any) -> np.ndarray:
+    """What a step did to the first and the last layer."""
+    return np.concatenate(
+        [np.ravel(after[n]["kernel"] - before[n]["kernel"]) for n in ("stem", "head")]
+    )
+
+
+def step(problem: Problem, bfloat16: bool = False) -> Work:
+    devices.use_cores_as_devices()
+    method, plain = method_of(problem), dataclasses.replace(NETWORK, model=problem["model"])
+    stage = Stage(batch_size=problem["batch_size"], group_size=problem["group_size"])
+    base = problem["base"] and Weights(*problem["base"])
+    network = dataclasses.replace(method.adapt(plain), bfloat16=bfloat16)
+    plan = Plan(network, plain if base else None, stage, (0.0, 1.0))
+    mesh, steps = devices.mesh(None if jax.default_backend() == "cpu" else 1), problem["steps"]
+    context = Context(method, jax.random.key(0), problem["images"], problem["labels"], base)
+    state = initial_state(stage, method, Weights(*problem["weights"]))
+    context, state = devices.replicate((context, jax.device_get(state)), mesh)
+    rows = np.random.default_rng(0).integers(0, len(problem["labels"]), (steps, stage.batch_size))
+    rows[0], rates = np.arange(stage.batch_size), np.full(steps, 0.1, np.float32)
+
+    def run(count: int) -> Any:
+        nonlocal state
+        state, _ = run_steps(plan, mesh, state, context, rows.astype(np.int32), rates, count)
+        return jax.block_until_ready(state).weights.params
+
+    device = jax.devices()[0].device_kind
+    return Work(lambda: change(problem["weights"][0], run(1)), lambda: run(steps), device)
+
+
+def classifier(problem: Problem) -> Classifier:
+    return Classifier(jax.device_put(Weights(*problem["weights"])), NETWORK, (0.0, 1.0))
+
+
+def foreign_model(problem: Problem) -> Callable[[jax.Array], jax.Array]:
+    """The same network as a plain function with stock convolutions."""
+    network = dataclasses.replace(NETWORK, tuned_convolution=False)
+    params, stats = jax.device_put(problem["weights"])
+    return lambda x: network.apply(params, stats, x)
+
+
+def attack_work(problem: Problem, attack: Callable[[Any, Any], Any]) -> Work:
+    """Sides are compared by the loss that their attack reaches on each example."""
+    x, labels, fn = as_float(problem["images"]), problem["labels"], jax.jit(foreign_model(problem))
+    return waited(lambda: attack(x, labels), lambda found: cross_entropy(fn(found), labels))
+
+
+def _pgd(fn: Any, x: jax.Array, labels: jax.Array, epsilon: float) -> jax.Array:
+    return pdejax.pgd(fn, x, labels, epsilon=epsilon, step_size=epsilon / 4, num_steps=20)
+
+
+def pgd(problem: Problem) -> Work:
+    devices.use_cores_as_devices()
+    fn, kernel = classifier(problem), functools.partial(_pgd, epsilon=problem["epsilon"])
+    return attack_work(problem, functools.partial(devices.run_in_batches, kernel, fn, per_device=8))
+
+
+def foreign_pgd(problem: Problem) -> Work:
+    attack = functools.partial(_pgd, foreign_model(problem), epsilon=problem["epsilon"])
+    return attack_work(problem, jax.jit(attack))
+
+
+def audit(problem: Problem) -> Work:
+    devices.use_cores_as_devices()
+    arguments = classifier(problem), as_float(problem["images"]), problem["labels"]
+    options = {"key": jax.random.key(0), "epsilon": problem["epsilon"]}
+    return Work(lambda: [pdejax.audit(*arguments, **options).robust.sum()], None)
+
+
+def certify(problem: Problem) -> Work:
+    devices.use_cores_as_devices()
+    options = {name: problem[name] for name in ("noise_std", "num_samples")}
+    fn, x = classifier(problem), as_float(problem["images"])
+    return waited(lambda: pdejax.certify(fn, x, key=jax.random.key(0), **options).radius)
+
+
+def smooth_model(problem: Problem) -> tuple[Callable[[jax.Array], jax.Array], jax.Array]:
+    """A function of a batch with SiLU activations, and that batch."""
+    x = jax.random.uniform(jax.random.key(1), problem["shape"])
+    network = Network(problem["model"], x.shape[1:], 10, "silu")
+    weights = network.init(jax.random.key(0))
+    return lambda x: network.apply(*weights, x)[:, : problem["outputs"]], x
+
+
+def laplacian(problem: Problem) -> Work:
+    fn, x = smooth_model(problem)
+    return waited(functools.partial(jax.jit(functools.partial(pdejax.exact_laplacian, fn)), x))
+
+
+def augmix(problem: Problem) -> Work:
+    """The draws differ between the sides, so they are compared by the mean change of a pixel."""
+    images = jax.device_put(problem["images"])
+    run = functools.partial(
+        jax.jit(device_augmix), jax.random.split(jax.random.key(0), len(images))
+    )
+    return waited(lambda: run(images), lambda found: [abs(found - as_float(images)).mean()])
+
+
+def matrix_product(problem: Problem) -> Work:
+    return waited(functools.partial(jax.jit(lambda a: a @ a), jax.device_put(problem["matrix"])))

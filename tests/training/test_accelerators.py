@@ -1,0 +1,73 @@
+"""What can be checked of the GPU and TPU path on a CPU."""
+
+import dataclasses
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from pdejax.data.dataset import as_float
+from pdejax.methods import METHODS, Batch
+from pdejax.models import Network, resnet
+from pdejax.models.network import warm_start
+from pdejax.ops import devices
+from pdejax.training.config import Stage
+from pdejax.training.step import Context, Plan, initial_state, run_steps
+from tests.support import approx, uniform
+
+
+@pytest.mark.parametrize(("name", "bfloat16"), [("heat", True), ("pde_plus", False)])
+def test_the_step_lowers_for_cuda_and_tpu_with_its_state_donated(name, bfloat16, key):
+    method, stage, base = METHODS[name](), Stage(batch_size=4), Network("resnet8", (8, 8, 3), 3)
+    network = dataclasses.replace(method.adapt(base), bfloat16=bfloat16)
+    state = jax.eval_shape(lambda: initial_state(stage, method, network.init(key)))
+    weights = jax.eval_shape(base.init, key) if method.needs_base else None
+    context = Context(method, key, np.zeros((9, 8, 8, 3), np.uint8), np.zeros(9, np.int32), weights)
+    arguments = state, context, np.zeros((5, 4), np.int32), np.zeros(5, np.float32), 5
+    plan = Plan(network, base, stage, (0.0, 1.0))
+    exported = jax.export.export(run_steps, platforms=("cuda", "tpu"))(
+        plan, devices.mesh(1), *arguments
+    )
+    text = exported.mlir_module()
+    assert "callback" not in text  # Nothing waits for the host.
+    assert text.count("tf.aliasing_output") + text.count("jax.buffer_donor") >= len(
+        jax.tree.leaves(state)
+    )
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert any("bf16" in line for line in convolutions) == bfloat16
+
+
+def test_bfloat16s_residual_is_close_to_float32s(reference_resnet, cifar10, key):
+    method, examples = METHODS["heat"](), cifar10.test[:8]
+    network, x = method.adapt(reference_resnet.network), as_float(examples.inputs)
+    weights = warm_start(jax.eval_shape(network.init, key), reference_resnet.weights)
+    batch = Batch(x, examples.labels, jax.random.split(key, 8), None, np.zeros((8, 10), np.float32))
+    full, half = (
+        jax.jit(functools.partial(method.loss, dataclasses.replace(network, bfloat16=flag)))(
+            weights, batch
+        ).metrics["residual"]
+        for flag in (False, True)
+    )
+    print(f"residual: {full:.6g} in float32, {half:.6g} in bfloat16")
+    assert half.dtype == np.float32
+    assert half != full
+    assert half == approx(full, rel=0.03)
+
+
+@pytest.mark.usefixtures("float64")
+def test_a_loop_over_blocks_is_the_unrolled_network(key, monkeypatch):
+    module, x = resnet.ResNet(3, blocks=3, widths=(2, 4)), uniform(0, 2, 4, 4, 1)
+    variables = jax.tree.map(np.float64, jax.jit(module.init)(key, x))
+
+    def loss(variables):
+        logits, stats = module.apply(variables, x, train=True, mutable="batch_stats")
+        return (logits * module.apply(variables | stats, x)).sum(), stats
+
+    expected = jax.jit(lambda v: jax.grad(loss, has_aux=True)(v))(variables)
+    monkeypatch.setattr(resnet, "_LOOPED_FROM", 2)
+    monkeypatch.setattr(resnet, "_MOST_KEPT", 0)
+    looped = jax.jit(lambda v: jax.grad(loss, has_aux=True)(v)).trace(variables)
+    assert "scan" in str(looped.jaxpr)
+    chex.assert_trees_all_close(looped.lower().compile()(variables), expected, atol=1e-10)
