@@ -34,7 +34,7 @@ _MATRIX = 2048
 class Options:
     races: tuple[str, ...] = option(("all",), "Those to run.")
     weights: str | None = option(None, "A pretrained ResNet-20, for the attacks and certificates.")
-    rounds: int = option(7, "Timed rounds, after the warm-up.", check=checks.count)
+    rounds: int = option(5, "Timed rounds, after the warm-up.", check=checks.count)
     torch_modes: tuple[str, ...] = option(tuple(_MODES), "The ways of running PyTorch to try.")
 
 
@@ -85,6 +85,7 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
             1e-4,
         ),
         "natural": step("Plain step, groups of 16", "natural", 16, 4),
+        "natural_small": step("Plain step, groups of 8", "natural", 8, 4),
         "heat": step("Heat step, groups of 4", "heat", 4, 1, **stock),
         "pde_plus": step("PDE+ step, groups of 16", "pde_plus", 16, 2),
         "pgd": Race("PGD-20, 128 images", attacked, ours("pgd") | torch("torch_peers.pgd"), 0.02),

@@ -103,8 +103,7 @@ def looped_pgd(problem: Problem) -> Work:
 def hessian_trace(problem: Problem) -> Work:
     fn, x = ours.smooth_model(problem)
     hessian = jax.hessian(lambda flat: fn(flat.reshape(1, *x.shape[1:]))[0])
-    trace = jax.jit(lambda x: jnp.trace(hessian(x.ravel()), axis1=1, axis2=2)[None])
-    return ours.waited(functools.partial(trace, x))
+    return ours.compiled(lambda x: jnp.trace(hessian(x.ravel()), axis1=1, axis2=2)[None], x)
 
 
 def folx_laplacian(problem: Problem, sparsity: int) -> Work:
@@ -112,4 +111,4 @@ def folx_laplacian(problem: Problem, sparsity: int) -> Work:
 
     fn, x = ours.smooth_model(problem)
     one = folx.forward_laplacian(lambda row: fn(row[None])[0], sparsity_threshold=sparsity)
-    return ours.waited(functools.partial(jax.jit(jax.vmap(lambda row: one(row).laplacian)), x))
+    return ours.compiled(jax.vmap(lambda row: one(row).laplacian), x)

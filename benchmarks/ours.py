@@ -26,6 +26,18 @@ def waited(fn: Callable[[], Any], summary: Callable[[Any], Any] = np.asarray) ->
     return Work(lambda: summary(fn()), lambda: jax.block_until_ready(fn()))
 
 
+def compiled(fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> Work:
+    """It also says what XLA allocates for the call, which a process's peak would drown."""
+    jitted = jax.jit(fn)
+
+    def first() -> jax.Array:
+        memory: Any = jitted.lower(x).compile().memory_analysis()
+        print(f"    working memory: {memory.temp_size_in_bytes / 1e6:,.1f} MB")
+        return jitted(x)
+
+    return Work(first, lambda: jitted(x).block_until_ready())
+
+
 def change(before: Any, after: Any) -> np.ndarray:
     """What a step did to the first and the last layer."""
     return np.concatenate(
@@ -112,7 +124,7 @@ def smooth_model(problem: Problem) -> tuple[Callable[[jax.Array], jax.Array], ja
 
 def laplacian(problem: Problem) -> Work:
     fn, x = smooth_model(problem)
-    return waited(functools.partial(jax.jit(functools.partial(pdejax.exact_laplacian, fn)), x))
+    return compiled(functools.partial(pdejax.exact_laplacian, fn), x)
 
 
 def augmix(problem: Problem) -> Work:

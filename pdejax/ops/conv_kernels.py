@@ -4,6 +4,8 @@ Images are NHWC and kernels HWIO throughout. Inside a loop body XLA keeps its fa
 only for convolutions written in that layout, which those emitted by autodiff are not.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -12,6 +14,8 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 # The CPU's matrix kernels fill this many output channels at once, used or not.
 _TILE = 32
+# Values of the cotangent in one part of a kernel gradient.
+_PRODUCT_VALUES, _CONVOLUTION_VALUES = 2**15, 2**17
 
 
 def stock(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -60,25 +64,40 @@ def image_gradient(
 
 
 def kernel_gradient(x: jax.Array, cotangent: jax.Array, stride: int) -> jax.Array:
-    """The transpose in the kernel, as one matrix product over all pixels."""
+    """The transpose in the kernel, a few images at a time, so that their copies stay in cache."""
+    narrow = stride == 1 and cotangent.shape[-1] < _TILE
+    part = _by_product if narrow else functools.partial(_by_convolution, stride=stride)
+    most = max(1, (_PRODUCT_VALUES if narrow else _CONVOLUTION_VALUES) // cotangent[0].size)
+    size = max(n for n in range(1, most + 1) if len(x) % n == 0)
+    if len(x) <= most or 2 * size < most:
+        return part(x, cotangent)
+    chunks = [array.reshape(-1, size, *array.shape[1:]) for array in (x, cotangent)]
+    zeros = jnp.zeros((3, 3, x.shape[-1], cotangent.shape[-1]), x.dtype)
+    return lax.scan(lambda total, chunk: (total + part(*chunk), None), zeros, chunks)[0]
+
+
+def _by_convolution(x: jax.Array, cotangent: jax.Array, stride: int) -> jax.Array:
+    """The images become channels, and the cotangent a kernel as large as they are."""
+    sizes = zip(x.shape[1:3], cotangent.shape[1:3], strict=True)
+    return lax.conv_general_dilated(
+        x.transpose(3, 1, 2, 0),
+        cotangent.transpose(1, 2, 0, 3),
+        (1, 1),
+        [(1, stride * (small - 1) + 2 - large) for large, small in sizes],
+        rhs_dilation=(stride, stride),
+        dimension_numbers=LAYOUT,
+    ).transpose(1, 2, 0, 3)
+
+
+def _by_product(x: jax.Array, cotangent: jax.Array) -> jax.Array:
+    """One matrix product over all pixels, which few channels still fill a tile of.
+
+    Three column shifts on one side and three row shifts on the other give all nine taps.
+    """
     _, height, width, outputs = cotangent.shape
-    if stride == 2:
-        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        patches = [
-            padded[:, i : i + 2 * height - 1 : 2, j : j + 2 * width - 1 : 2]
-            for i in range(3)
-            for j in range(3)
-        ]
-        return _pixel_product(patches, [cotangent]).reshape(3, 3, -1, outputs)
-    # Three column shifts on one side and three row shifts on the other give all nine taps,
-    # for two thirds of the copying of nine shifts on one side.
     wide = jnp.pad(x, ((0, 0), (0, 0), (1, 1), (0, 0)))
     tall = jnp.pad(cotangent, ((0, 0), (1, 1), (0, 0), (0, 0)))
-    columns = [wide[:, :, j : j + width] for j in range(3)]
-    rows = [tall[:, 2 - i : 2 - i + height] for i in range(3)]
-    return _pixel_product(columns, rows).reshape(3, -1, 3, outputs).transpose(2, 0, 1, 3)
-
-
-def _pixel_product(left: list[jax.Array], right: list[jax.Array]) -> jax.Array:
-    a, b = jnp.concatenate(left, -1), jnp.concatenate(right, -1)
-    return a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1])
+    columns = jnp.concatenate([wide[:, :, j : j + width] for j in range(3)], -1)
+    rows = jnp.concatenate([tall[:, 2 - i : 2 - i + height] for i in range(3)], -1)
+    taps = columns.reshape(-1, columns.shape[-1]).T @ rows.reshape(-1, rows.shape[-1])
+    return taps.reshape(3, -1, 3, outputs).transpose(2, 0, 1, 3)

@@ -68,10 +68,28 @@ def _through(equation: Any, operands: list[Any]) -> list[Any]:
     def along(at: Sequence[jax.Array], direction: Sequence[jax.Array]) -> list[jax.Array]:
         return jax.jvp(lambda *at: [apply(*at)[i] for i in smooth], tuple(at), tuple(direction))[1]
 
-    # For a linear operation the second of these is a constant zero, which costs nothing.
-    first, second = jax.vmap(lambda v: jax.jvp(lambda *at: along(at, v), values, v))(slopes)
-    for i, slope, own, carried in zip(
-        smooth, first, second, along(values, curvatures), strict=True
-    ):
-        results[i] = _Jet(results[i], slope, carried + own.sum(0))
+    def bend(direction: Sequence[jax.Array]) -> list[jax.Array]:
+        return jax.jvp(lambda *at: along(at, direction), values, tuple(direction))[1]
+
+    first, carried = jax.vmap(lambda v: along(values, v))(slopes), along(values, curvatures)
+    if _uses_first_argument(along, values, curvatures):  # A linear operation adds no curvature.
+        carried = [
+            total + _sum(own) for total, own in zip(carried, jax.vmap(bend)(slopes), strict=True)
+        ]
+    for i, slope, curvature in zip(smooth, first, carried, strict=True):
+        results[i] = _Jet(results[i], slope, curvature)
     return results
+
+
+def _uses_first_argument(fn: Callable[..., Any], first: Sequence[jax.Array], second: Any) -> bool:
+    jaxpr = jax.make_jaxpr(fn)(first, second).jaxpr
+    reached = set(map(id, jaxpr.invars[: len(first)]))
+    for equation in jaxpr.eqns:
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return bool(reached.intersection(map(id, jaxpr.outvars)))
+
+
+def _sum(terms: jax.Array) -> jax.Array:
+    """Over the first axis, as a product: a CPU takes ten times as long to reduce over that axis."""
+    return jnp.tensordot(jnp.ones(len(terms), terms.dtype), terms, 1, precision="highest")

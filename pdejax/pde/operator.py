@@ -121,7 +121,9 @@ def exact_diffusion(
 
     def summed(directions: Callable[[jax.Array], jax.Array], count: int) -> jax.Array:
         """Over the first `count` directions. Those past them are zero."""
-        chunk = chunking.choose_size(chunk_size, count, x.size)
+        # Each chunk repeats the value and the sum, so it takes more directions than usual; and
+        # far more for vectors, whose networks keep few activations for each input value.
+        chunk = chunking.choose_size(chunk_size, count, -(-x.size // (64 if x.ndim == 2 else 2)))
 
         def term(number: jax.Array) -> jax.Array:
             some = directions(number * chunk + jnp.arange(chunk)) + jnp.zeros_like(x)[None]

@@ -28,6 +28,14 @@ def energy(conv):
     return lambda x, kernel: jnp.sin(conv(x, kernel)).sum()
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("outputs", [16, 64])
+def test_a_kernel_gradient_in_parts_equals_stock(stride, outputs):
+    args = normal(0, 12, 32, 31, 3), normal(1, 3, 3, 3, outputs)
+    close(*both(lambda conv: jax.grad(energy(conv), 1), stride, *args))
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(
     ("height", "width", "inputs", "outputs"),

@@ -92,8 +92,8 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if cells and cells[0].startswith("# "):  # As NumPy writes a header.
-                cells[0] = cells[0].removeprefix("# ")
+            if cells and cells[0].startswith("# ") and not any(map(is_number, cells)):
+                cells[0] = cells[0].removeprefix("# ")  # As NumPy writes a header.
             while cells and not cells[-1]:
                 cells.pop()
             if strict and any(
@@ -109,13 +109,13 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
 
 
 def _regularity(path: Path, text: str, delimiter: str) -> int:
-    """How many of the first rows a delimiter cuts into the same number of cells, most of them
-    numbers. A tie goes to the earlier delimiter, since commas may be decimal marks."""
+    """A score for the first rows that a delimiter cuts alike, doubled for those with a number.
+
+    A tie goes to the earlier delimiter, since commas may be decimal marks.
+    """
     rows = list(itertools.islice(_rows(path, text, delimiter, strict=False), _ROWS_SAMPLED))
     width = _usual_width(rows)
-    return sum(len(cells) == width > 1 and any(map(is_number, cells)) for _, cells in rows) + sum(
-        len(cells) == width > 1 for _, cells in rows
-    )
+    return sum(1 + any(map(is_number, cells)) for _, cells in rows if len(cells) == width > 1)
 
 
 def _usual_width(rows: list[Row]) -> int:

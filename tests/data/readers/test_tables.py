@@ -83,6 +83,7 @@ def test_the_label_column_by_name_or_number_and_thousands(load):
     ("text", "options", "message"),
     [
         (CLEAN.replace("3.5", ""), {}, "row 5, 'a': the value is missing"),
+        (CLEAN.replace("3.5", "# 3.5"), {}, "row 5, 'a': '# 3.5' is not a number"),
         (CLEAN.replace("3.5", "inf"), {}, "row 5, 'a': 'inf' is not a number"),
         (CLEAN.replace("3.5", "3,5"), {}, "row 5, has 4 cell"),
         (CLEAN.replace("3.5", '"3,5"'), {}, "Use one decimal mark"),
