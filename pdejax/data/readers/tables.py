@@ -46,13 +46,11 @@ def read_features(
         features = [_column(sheet, name, "the model was trained on it") for name in names]
     else:
         features = [c for c in columns if not _is_index(sheet, c)]
-        if len(features) == count + 1:
-            label = _label_column(sheet, reading.label_column)
-            if sheet.name(label).lower() in _LABEL_NAMES or set(sheet.columns[label]) <= {
-                *classes,
-                "",
-            }:
-                features.remove(label)
+        label_names = (*_LABEL_NAMES, (reading.label_column or "").lower())
+        labels = [c for c in features if sheet.name(c).lower() in label_names]
+        labels = labels or [c for c in features if set(sheet.columns[c]) <= {*classes, ""}]
+        if len(features) == count + 1 and len(labels) == 1:
+            features.remove(labels[0])
     if len(features) != count:
         raise ValueError(f"{path} has {len(features)} columns, and the model takes {count}.")
     return sheet.lines, _numbers(sheet, features)
