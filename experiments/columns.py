@@ -2,14 +2,18 @@
 
 import dataclasses
 
+import numpy as np
+
 from pdejax.cli import training_flags
 from pdejax.data import Dataset, scale
 from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
+from pdejax.training import corruption
 from pdejax.training.attack_options import Attack
 from pdejax.training.config import Config
+from pdejax.training.corruption import Benchmark
 from pdejax.training.evaluation import Evaluation
 from pdejax.training.run_folder import Run
 
@@ -24,24 +28,42 @@ class Columns:
         10_000, "PGD attacks the first so many examples.", check=checks.count
     )
     num_audited: int = option(1000, "The audit takes the first so many.", check=checks.count)
+    num_balls: int = option(
+        3,
+        "Attack in the first so many of ℓ∞ 4/255, ℓ∞ 8/255, ℓ2 0.5.",
+        check=options.natural_number,
+    )
+    num_corrupted: int = option(
+        0,
+        "Also take so many examples under the generated corruptions.",
+        check=options.natural_number,
+    )
     num_draws: int | None = option(
         None, training_flags.NUM_DRAWS.help, check=options.natural_number
     )
 
-    def caption(self, config: Config, dataset: Dataset) -> str:
+    def counts(self, config: Config, dataset: Dataset) -> dict[str, int]:
+        """The examples behind each kind of column, by the first word of its title."""
         size = config.validation_size or len(dataset.test)
+        wanted = {
+            "Clean": size,
+            "PGD": self.num_balls and self.num_examples,
+            "Audited": self.num_balls and self.audit != "none" and self.num_audited,
+            "Corrupted": self.num_corrupted,
+        }
+        return {kind: min(size, count) for kind, count in wanted.items() if count}
+
+    def caption(self, config: Config, dataset: Dataset) -> str:
+        counts = self.counts(config, dataset)
         split = "validation" if config.validation_size else "test"
-        audited = "" if self.audit == "none" else f", the audit on {min(size, self.num_audited):,}"
-        return (
-            f"Accuracy in percent on {size:,} {split} examples; "
-            f"PGD on the first {min(size, self.num_examples):,}{audited}."
-        )
+        first = f"Accuracy in percent on {counts.pop('Clean'):,} {split} examples"
+        return "; ".join([first, *(f"{k} on the first {n:,}" for k, n in counts.items())]) + "."
 
     def measure(self, run: Run, dataset: Dataset) -> dict[str, float]:
         """Each accuracy under its title. Attacks that the run has already had are not repeated."""
         evaluation = Evaluation(run, dataset, num_draws=self.num_draws)
         found = {"Clean": evaluation.clean()["accuracy"]}
-        for norm, radius in _IMAGE_BALLS if dataset.is_images else _MOON_BALLS:
+        for norm, radius in (_IMAGE_BALLS if dataset.is_images else _MOON_BALLS)[: self.num_balls]:
             epsilon = scale.scaled(radius, dataset)
             ball = tables.ball(norm, epsilon)
             attack = Attack(epsilon=epsilon, norm=norm, num_examples=self.num_examples)
@@ -49,4 +71,13 @@ class Columns:
                 few = dataclasses.replace(attack, num_examples=self.num_audited)
                 found[f"Audited ({self.audit}), {ball}"] = evaluation.accuracy(few, self.audit)
             found[f"PGD, {ball}"] = evaluation.accuracy(attack)
+        if self.num_corrupted:
+            sets = Benchmark(num_corrupted=self.num_corrupted).sets(dataset, run.config, seed=0)
+            (record,) = corruption.measure([evaluation], sets)
+            evaluation.store(record)
+            others = [row for name, row in record["accuracies"].items() if "noise" not in name]
+            found |= {
+                "Corrupted": record["accuracy"],
+                "Corrupted, no noises": float(np.mean(others)),
+            }
         return found

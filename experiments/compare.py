@@ -12,11 +12,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments import rows
+from experiments import records, rows
 from experiments.columns import Columns
 from pdejax.cli import flags, program, training_flags
 from pdejax.methods import METHODS
-from pdejax.ops import checks
+from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.reporting import figures, sweeps, tables
 
@@ -26,29 +26,32 @@ class Options:
     workdir: str = option("runs/compare", "For the runs, the table and the plot.")
     methods: tuple[str, ...] = option(("natural", "noise_injection", "heat"), "The rows, or 'all'.")
     num_seeds: int = option(1, "Seeds for each method.", check=checks.count)
+    first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
 
 
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "data")
     chosen: Options = flags.take(Options, given)
     columns: Columns = flags.take(Columns, given)
-    dataset = program.open_data(given)
+    record, dataset = given.pop("record", None), program.open_data(given)
     usable = [name for name, kind in METHODS.items() if dataset.is_images or not kind.needs_images]
     names = usable if chosen.methods == ("all",) else list(dict.fromkeys(chosen.methods))
-    folder, records = Path(chosen.workdir).expanduser() / dataset.name, []
+    folder, found = Path(chosen.workdir).expanduser() / dataset.name, []
 
     for row, config in rows.configure(dataset, names, given).items():
-        for seed in range(chosen.num_seeds):
+        for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
             run = rows.train_row(row, config, seed, dataset, folder)
-            records.append({"Method": row, "Seed": seed, **columns.measure(run, dataset)})
+            measured = columns.measure(run, dataset)
+            found.append({"Method": row, "Seed": seed, "Minutes": rows.minutes(run), **measured})
 
-    _, _, *titles = records[0]
-    table = tables.summary(records, "Method", dict(zip(titles, titles, strict=True)))
-    table += (
-        f"\n\n{columns.caption(config, dataset)} Mean ± deviation of {chosen.num_seeds} seed(s)."
-    )
-    tables.save(folder / "table2", table, records)
-    figures.save(sweeps.clean_against_robust(records, "Method", *titles[:2]), folder / "table2.png")
+    titles, caption = list(measured), columns.caption(config, dataset)
+    table = tables.summary(found, "Method", dict(zip(titles, titles, strict=True)))
+    table += f"\n\n{caption} Mean ± deviation of {chosen.num_seeds} seed(s)."
+    tables.save(folder / "table2", table, found)
+    records.save(record, "compare", found, caption, columns.counts(config, dataset))
+    if len(titles) > 1:
+        figure = sweeps.clean_against_robust(found, "Method", *titles[:2])
+        figures.save(figure, folder / "table2.png")
     print(f"{table}\n\nThe files are in {folder}.")
 
 
@@ -58,6 +61,7 @@ FLAGS = {
         *flags.flags_of(Options),
         training_flags.preset("quick"),
         *flags.flags_of(Columns),
+        records.FLAG,
     ],
     **rows.TRAINING_FLAGS,
 }

@@ -44,6 +44,12 @@ def configure(
     return configs
 
 
+def minutes(run: Run) -> float:
+    """Spent on training, with that of a borrowed base network."""
+    own = sum(line["seconds"] for line in run.metrics()) / 60
+    return own + (minutes(Run.open(run.config.base_run)) if run.config.base_run else 0)
+
+
 def train_row(row: str, config: Config, seed: int, dataset: Dataset, folder: Path) -> Run:
     print(f"{row}, seed {seed}", file=sys.stderr)
     seeded, parent = dataclasses.replace(config, seed=seed), folder / f"seed{seed}"

@@ -18,6 +18,7 @@ METHODS = {
     "natural": _load("natural", "Natural"),
     "heat": _load("heat", "Heat"),
     "anisotropic": _load("anisotropic", "Anisotropic"),
+    "drift": _load("drift", "Drift"),
     "noise_injection": _load("noise_injection", "NoiseInjection"),
     "smoothing": _load("smoothing", "Smoothing"),
     "dropout": _load("dropout", "Dropout"),

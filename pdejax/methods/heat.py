@@ -1,6 +1,7 @@
 """The paper's method: the exported residual loss, after a natural base stage."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -32,6 +33,11 @@ class Heat(Method):
     unbiased: bool = option(False, "Multiply two independent residuals instead of squaring one.")
     num_times: int = option(2, "Nodes in time; the paper has the two ends.", check=checks.count)
     random_times: bool = option(False, "Draw the nodes at random for each example.")
+    without: str = option(
+        "nothing",
+        "A term to leave out of the loss, to see what it does.",
+        choices=("nothing", "time_derivative", "initial"),
+    )
 
     needs_base = True
     mend = "a smaller --weight, or a smaller --learning_rate"
@@ -62,6 +68,8 @@ class Heat(Method):
 
     def check(self, bounds: Bounds) -> None:
         checks.count("num_times", self.num_times, minimum=1 if self.random_times else 2)
+        if self.without == "time_derivative" and self.time_step is not None:
+            raise ValueError("--time_step has no effect with --without=time_derivative; drop it.")
 
     def equation(self, prepared: PyTree) -> dict[str, Any]:
         return {"diffusion": self.diffusion}
@@ -70,18 +78,28 @@ class Heat(Method):
         assert batch.base_logits is not None
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(Heat)}
         settings |= self.equation(batch.prepared)
+        without = settings.pop("without")
+
+        def timed(fn: Callable[..., Any]) -> Callable[..., Any]:
+            if without != "time_derivative":
+                return fn
+            return lambda params, stats, x, t: fn(params, stats, x, jax.lax.stop_gradient(t))
+
+        apply, apply_train = timed(network.apply), timed(network.apply_train)
         state = weights.stats if weights.stats and not network.freeze_statistics else None
         if state is None:  # Rows are independent, so the probes can go in chunks.
             loss_fn = convection_diffusion_loss(
-                lambda params, x, t: network.apply(params, weights.stats, x, t), **settings
+                lambda params, x, t: apply(params, weights.stats, x, t), **settings
             )
         else:
             loss_fn = convection_diffusion_loss(
-                network.apply_train, has_state=True, frozen_fn=network.apply, **settings
+                apply_train, has_state=True, frozen_fn=apply, **settings
             )
         base_probs = jax.nn.softmax(batch.base_logits)
         loss, aux = loss_fn(
             weights.params, batch.x, batch.labels, base_probs, key=batch.keys, state=state
         )
+        if without == "initial":
+            loss = aux.terminal + self.weight * aux.residual
         parts = {"initial": aux.initial, "terminal": aux.terminal, "residual": aux.residual}
         return Outcome(loss, aux.logits, aux.state or weights.stats, parts)

@@ -17,6 +17,11 @@ from pdejax.ops.types import PyTree
 _RESNETS: dict[str, dict[str, Any]] = {
     **{f"resnet{6 * n + 2}": {"blocks": n} for n in (1, 2, 3, 5, 7, 9, 18)},
     "resnet18": {"blocks": 2, "widths": (64, 128, 256, 512), "projection": True},
+    **{
+        f"compact{6 * n + 2}": {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2}
+        for n in (1, 2)
+    },
+    "compact8x2": {"blocks": 1, "widths": (64, 128, 256), "stem_stride": 2},
 }
 MODELS = ("mlp", *_RESNETS)
 

@@ -23,6 +23,7 @@ class ResNet(nn.Module):
         widths: Channels of each stage.
         projection: Whether a shortcut that changes shape is a 1×1 convolution. Otherwise it
             takes every second pixel and pads the channels with zeros, as the original does.
+        stem_stride: 2 halves the image in the first convolution already.
         mean, std: Of each input channel. The network normalises its own input.
         bfloat16: Whether the convolutions are in bfloat16. The first never is, so that it sees
             the stencil's points as they are.
@@ -32,6 +33,7 @@ class ResNet(nn.Module):
     blocks: int
     widths: tuple[int, ...] = (16, 32, 64)
     projection: bool = False
+    stem_stride: int = 1
     activation: str = "relu"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
@@ -58,7 +60,7 @@ class ResNet(nn.Module):
             return conv(width, name=f"{name}_b")(hidden, train)
 
         x = append_time(normalise(network_input(self.noise, row_keys, x), self.mean, self.std), t)
-        x = activate(conv(self.widths[0], bfloat16=False, name="stem")(x, train))
+        x = activate(conv(self.widths[0], self.stem_stride, bfloat16=False, name="stem")(x, train))
         # Stock convolutions are slow inside a loop on a CPU, and noise may differ between blocks.
         loops = self.blocks >= _LOOPED_FROM and self.tuned and self.noise is None
         for stage, width in enumerate(self.widths):

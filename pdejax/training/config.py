@@ -24,15 +24,19 @@ class Stage:
         "Examples that are normalised and computed together; none is the whole batch.",
         check=checks.count,
     )
-    optimizer: str = option("sgd", "SGD with momentum, or AdamW.", choices=("sgd", "adam"))
+    optimizer: str = option(
+        "sgd",
+        "SGD with momentum, AdamW, or Muon for the hidden kernels and AdamW for the rest.",
+        choices=("sgd", "adam", "muon"),
+    )
     learning_rate: float = option(0.1, "The highest rate of the schedule.", check=checks.positive)
     schedule: str = option(
         "step",
         "'step' divides the rate by 10 at a half and at three quarters.",
-        choices=("step", "cosine", "constant"),
+        choices=("step", "cosine", "linear", "constant"),
     )
     warmup: float = option(0.0, "The share of steps with a rising rate.", check=options.fraction)
-    momentum: float = option(0.9, "SGD's momentum, or Adam's β₁.", check=options.fraction)
+    momentum: float = option(0.9, "That of SGD or Muon, and Adam's β₁.", check=options.fraction)
     weight_decay: float = option(1e-4, "On all parameters.", check=checks.non_negative)
     clip_norm: float | None = option(
         None, "Shorten longer gradients to this length.", check=checks.positive

@@ -1,8 +1,13 @@
 """The optimiser of a stage, and its learning rates."""
 
+from typing import Any
+
+import jax
 import numpy as np
 import optax
 
+from pdejax.models.noise import DIFFUSION
+from pdejax.ops.types import PyTree
 from pdejax.training.config import Stage
 
 
@@ -12,8 +17,30 @@ def direction(stage: Stage) -> optax.GradientTransformation:
     clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
     if stage.optimizer == "adam":
         return optax.chain(clip, optax.adamw(1.0, stage.momentum, weight_decay=stage.weight_decay))
+    if stage.optimizer == "muon":
+        muon = optax.contrib.muon(
+            1.0,
+            beta=stage.momentum,
+            weight_decay=stage.weight_decay,
+            adam_b1=stage.momentum,
+            adam_weight_decay=stage.weight_decay,
+            muon_weight_dimension_numbers=_hidden_kernels,
+            consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
+        )
+        return optax.chain(clip, muon)
     decay = optax.add_decayed_weights(stage.weight_decay)
     return optax.chain(clip, decay, optax.sgd(1.0, stage.momentum))
+
+
+def _hidden_kernels(params: PyTree) -> PyTree:
+    """How Muon sees each kernel as a matrix. It leaves the head and the diffusion to Adam."""
+
+    def as_matrix(path: Any, leaf: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+        if leaf.ndim < 2 or any(part.key.startswith(("head", DIFFUSION)) for part in path):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+
+    return jax.tree.map_with_path(as_matrix, params)
 
 
 def learning_rates(stage: Stage, num_steps: int) -> np.ndarray:
@@ -22,6 +49,8 @@ def learning_rates(stage: Stage, num_steps: int) -> np.ndarray:
     peak = stage.learning_rate
     if stage.schedule == "cosine":
         schedule = optax.cosine_decay_schedule(peak, num_steps - warmup)
+    elif stage.schedule == "linear":
+        schedule = optax.linear_schedule(peak, 0, num_steps - warmup)
     elif stage.schedule == "step":
         drops = {int(np.ceil(share * num_steps)) - warmup: 0.1 for share in (0.5, 0.75)}
         schedule = optax.piecewise_constant_schedule(peak, drops)
