@@ -42,7 +42,7 @@ def work(given: dict[str, Any]) -> None:
         for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
             run = rows.train_row(row, config, seed, dataset, folder)
             measured = columns.measure(run, dataset)
-            found.append({"Method": row, "Seed": seed, "Minutes": rows.minutes(run), **measured})
+            found.append({"Method": row, "Seed": seed, **measured, **rows.cost(run)})
 
     titles, caption = list(measured), columns.caption(config, dataset)
     table = tables.summary(found, "Method", dict(zip(titles, titles, strict=True)))

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments import rows
+from experiments import records, rows
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.ops import checks
@@ -51,6 +51,13 @@ PUBLISHED = {
         "95.59/77.86/94.12/63.66/89.08",
         "77.98/53.73/94.10/38.03/92.88",
         "53.74/27.99/96.81/18.92/96.11",
+    ),
+    "noise_injection:noise_std=0.1:num_networks=2": (
+        "NI",
+        "EnResNet",
+        "83.33/74.34/137.98/66.87/63.72",
+        "67.11/49.28/103.61/40.24/83.56",
+        "49.26/25.83/100.18/19.01/96.55",
     ),
     "gaussian:noise_std=0.05": (
         "DA",
@@ -134,14 +141,14 @@ def work(given: dict[str, Any]) -> None:
     flags.require(given, "data")
     chosen: Options = flags.take(Options, given)
     benchmark: Benchmark = flags.take(Benchmark, given)
-    num_draws = given.pop("num_draws", None)
+    num_draws, path = given.pop("num_draws", None), given.pop("record", None)
     names = (
         [*PUBLISHED, "control"] if chosen.methods == ("all",) else [*dict.fromkeys(chosen.methods)]
     )
     dataset = program.open_data(given)
     configs = rows.configure(dataset, names, given, shared_defaults(dataset, given))
     sets = benchmark.sets(dataset, configs[names[0]], seed=0)
-    folder, records = Path(chosen.workdir).expanduser() / dataset.name, []
+    folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
 
     for seed in range(chosen.num_seeds):
         runs = [rows.train_row(name, configs[name], seed, dataset, folder) for name in names]
@@ -158,17 +165,16 @@ def work(given: dict[str, Any]) -> None:
                 record["severity5_accuracy"],
                 ratios["severity5_mce"],
             )
-            minutes = evaluation.run.results()["training_seconds"] / 60
-            row = {"Method": name, "Seed": seed, "Minutes": round(minutes, 1)}
-            records.append(row | dict(zip(COLUMNS, cells, strict=True)))
+            row = {"Method": name, "Seed": seed, **dict(zip(COLUMNS, cells, strict=True))}
+            measured.append(row | rows.cost(evaluation.run))
 
-    table = tables.summary(records, "Method", dict(zip(COLUMNS, COLUMNS, strict=True)))
-    table += (
-        f"\n\nMeasured, in percent; mean ± deviation of {chosen.num_seeds} seed(s). "
-        f"{report.origin(found[0])} mCE has the errors of {names[0]} as 100."
-        + published(names, dataset)
-    )
-    tables.save(folder / "corruptions", table, records)
+    caption = f"{report.origin(found[0])} mCE has the errors of {names[0]} as 100."
+    table = tables.summary(measured, "Method", dict(zip(COLUMNS, COLUMNS, strict=True)))
+    table += f"\n\nMeasured, in percent; mean ± deviation of {chosen.num_seeds} seed(s). {caption}"
+    table += published(names, dataset)
+    tables.save(folder / "corruptions", table, measured)
+    counts = {"Clean": len(evaluations[0].split), "Corrupted": sets.size}
+    records.save(path, "corruptions", measured, caption, counts)
     print(f"{table}\n\nThe files are in {folder}.")
 
 
@@ -179,6 +185,7 @@ FLAGS = {
         training_flags.preset("quick"),
         training_flags.NUM_DRAWS,
         *flags.flags_of(Benchmark),
+        records.FLAG,
     ],
     **rows.TRAINING_FLAGS,
 }

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from experiments import records
 from pdejax.cli import flags, program
 from pdejax.cli.flags import Flag
 from pdejax.data.augment import SHIFTS
@@ -52,7 +53,7 @@ def work(given: dict[str, Any]) -> None:
     inputs = jnp.asarray(evaluation.split[:count].inputs)
     row_keys = keys.per_example(jax.random.key(0), len(inputs))
 
-    records = []
+    found = []
     for name in dict.fromkeys([method.view, *(SHIFTS if dataset.bounds == (0, 1) else ())]):
         shifted = (method.shift if name == method.view else SHIFTS[name])(row_keys, inputs)
         means = devices.run_in_batches(
@@ -61,16 +62,17 @@ def work(given: dict[str, Any]) -> None:
         change, scale = (mean.mean(0) for mean in means)
         title = name + (" (trained on)" if name == method.view else "")
         ratios = {f"Block {i}": round(float(r), 2) for i, r in enumerate(change / scale, 1)}
-        records.append({"Transform": title} | ratios)
+        found.append({"Transform": title} | ratios)
 
-    table = (
-        f"{tables.markdown(records)}\n\nMean |hᵃ − h| over mean g, on {len(inputs):,} "
-        f"{evaluation.split_name} examples; {EXACT:.2f} is exact coverage. "
-        f"Mean g: {', '.join(f'{g:.3f}' for g in scale)}."
+    caption = (
+        f"Mean |hᵃ − h| over mean g, on {len(inputs):,} {evaluation.split_name} examples; "
+        f"{EXACT:.2f} is exact coverage. Mean g: {', '.join(f'{g:.3f}' for g in scale)}."
     )
-    tables.save(run.folder / "coverage", table, records)
+    tables.save(run.folder / "coverage", table := f"{tables.markdown(found)}\n\n{caption}", found)
+    seeded = [row | {"Seed": run.config.seed} for row in found]
+    records.save(given.get("record"), "coverage", seeded, caption, {})
     figure, ((axis,),) = figures.panels(1, 1, size=(6.4, 3.8))
-    for title, *values in (record.values() for record in records):
+    for title, *values in (record.values() for record in found):
         axis.plot(np.arange(len(values)) + 1, values, "o-", label=title)
     axis.axhline(EXACT, color="grey", linestyle="--", label="exact coverage")
     axis.set(xlabel="Diffusion block", xticks=np.arange(len(scale)) + 1, ylim=(0, None))
@@ -85,6 +87,7 @@ FLAGS = {
         Flag("workdir", str, "A finished run of --method=pde_plus."),
         Flag("data", str, "Where the run's data is now, if it has moved."),
         Flag("num_examples", int, "Take the first so many examples.", default=1000),
+        records.FLAG,
     ]
 }
 

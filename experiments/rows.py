@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from experiments.shared_base import natural_folder, train_on_shared_base
 from pdejax.cli import flags, training_flags
 from pdejax.data import Dataset
+from pdejax.methods.natural import Natural
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config
 from pdejax.training.run_folder import Run
@@ -44,16 +47,25 @@ def configure(
     return configs
 
 
-def minutes(run: Run) -> float:
-    """Spent on training, with that of a borrowed base network."""
-    own = sum(line["seconds"] for line in run.metrics()) / 60
-    return own + (minutes(Run.open(run.config.base_run)) if run.config.base_run else 0)
+def cost(run: Run) -> dict[str, float]:
+    """The training time, base stage included, and what 200 epochs of the main stage would take.
+
+    The estimate is for 50,000 examples, at the pace of the fastest stretch between two logs.
+    """
+    base = Run.open(run.config.base_run).metrics() if run.config.base_run else []
+    lines = [line for line in run.metrics() if line["stage"] == "main"]
+    steps = np.diff([0, *(line["step"] for line in lines)])
+    pace = min([line["seconds"] for line in lines] / steps) / run.config.stage.batch_size
+    return {
+        "Minutes": sum(line["seconds"] for line in (*base, *run.metrics())) / 60,
+        "Hours for 200 epochs": float(pace) * 200 * 50_000 / 3600,
+    }
 
 
 def train_row(row: str, config: Config, seed: int, dataset: Dataset, folder: Path) -> Run:
     print(f"{row}, seed {seed}", file=sys.stderr)
     seeded, parent = dataclasses.replace(config, seed=seed), folder / f"seed{seed}"
     workdir = parent / re.sub(r"[^\w.=-]", "_", row)
-    if row == "natural":  # It is also the base stage of other rows.
+    if isinstance(config.method, Natural):  # It is also the base stage of other rows.
         workdir = natural_folder(seeded, parent)
     return train_on_shared_base(seeded, dataset, workdir)

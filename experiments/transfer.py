@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments import rows
+from experiments import records, rows
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Split
 from pdejax.data.augment import SHIFTS
@@ -49,24 +49,25 @@ def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
     for view in chosen.transforms:
         checks.choice("transforms", view, SHIFTS)
-    dataset = program.open_data(given)
+    path, dataset = given.pop("record", None), program.open_data(given)
     pairs = {f"{name}:view={view}": (name, view) for view in chosen.transforms for name in METHODS}
-    folder, records = Path(chosen.workdir).expanduser() / dataset.name, []
+    folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
 
     for row, config in rows.configure(dataset, list(pairs), given).items():
         evaluation = Evaluation(rows.train_row(row, config, chosen.seed, dataset, folder), dataset)
         (name, view), found = pairs[row], accuracies(evaluation)
         found["unseen"] = float(np.mean([found[other] for other in SHIFTS if other != view]))
-        records.append({"Trained": f"{view}: {name}"} | found)
+        measured.append({"Trained": f"{view}: {name}", "Seed": chosen.seed} | found)
 
-    table = (
-        f"{tables.summary(records, 'Trained', dict(zip(found, found, strict=True)))}\n\n"
-        f"Accuracy in percent on {len(evaluation.split):,} {evaluation.split_name} examples, seed "
-        f"{chosen.seed}. 'unseen' is the mean over the transforms not trained with."
+    caption = (
+        f"Accuracy in percent on {len(evaluation.split):,} {evaluation.split_name} examples. "
+        "'unseen' is the mean over the transforms not trained with."
     )
-    tables.save(folder / "transfer", table, records)
-    values = 100 * np.array([[record[name] for name in found] for record in records])
-    figure = figures.heat_map(values, [str(record["Trained"]) for record in records], list(found))
+    table = tables.summary(measured, "Trained", dict(zip(found, found, strict=True)))
+    tables.save(folder / "transfer", table := f"{table}\n\n{caption}", measured)
+    records.save(path, "transfer", measured, caption, dict.fromkeys(found, len(evaluation.split)))
+    values = 100 * np.array([[row[name] for name in found] for row in measured])
+    figure = figures.heat_map(values, [str(row["Trained"]) for row in measured], list(found))
     figure.axes[0].set(title="Accuracy, %", xlabel="Tested on", ylabel="Trained with")
     figures.save(figure, folder / "transfer.png")
     print(f"{table}\n\nThe files are in {folder}.")
@@ -77,6 +78,7 @@ FLAGS = {
         training_flags.DATA,
         *flags.flags_of(Options),
         training_flags.preset("quick"),
+        records.FLAG,
     ],
     **training_flags.groups(["pde_plus"], without=("seed", "base_run", "view", "jitter_std")),
 }
