@@ -17,6 +17,7 @@ from typing import Any
 
 import jax
 
+from experiments import records, rows
 from experiments.shared_base import natural_folder, natural_twin, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset, moons
@@ -44,6 +45,7 @@ class Options:
     num_seeds: int = option(5, "Seeds for each model.", check=checks.count)
     first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
     audit: str = option("standard", "The audit's level.", choices=tuple(LEVELS))
+    methods: tuple[str, ...] = option((), "Further rows at their defaults, as name:flag=value.")
     sweep: bool = option(True, "Run the λ × D sweep after the comparison.")
     weights: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of λ.")
     diffusions: tuple[float, ...] = option((0.01, 0.1, 1.0), "The sweep's values of D.")
@@ -71,11 +73,17 @@ def stopped_early(natural: Config, dataset: Dataset, folder: Path) -> scoring.Sc
 
 
 def models(
-    dataset: Dataset, folder: Path, grid: list[tuple[float, float]], settings: dict[str, Any]
+    dataset: Dataset,
+    folder: Path,
+    grid: list[tuple[float, float]],
+    methods: tuple[str, ...],
+    settings: dict[str, Any],
 ) -> Iterator[tuple[dict[str, Any], scoring.Scorable]]:
     """Each model of one seed, with the fields that name it."""
     configure = functools.partial(make_config, dataset, data="moons", method="heat", **settings)
     default, swept = configure(), [configure(weight=w, diffusion=d) for w, d in grid]
+    seed = settings["seed"]
+    further = rows.configure(dataset, list(methods), {"data": "moons", "data_seed": seed})
 
     def heat(config: Config) -> tuple[dict[str, Any], scoring.Scorable]:
         fields = {name: config.flat()[name] for name in ("weight", "diffusion")}
@@ -91,6 +99,9 @@ def models(
     fields, fn = heat(default)
     yield {"model": "heat", **fields}, fn
     yield {"model": "Bayes classifier", **blank}, jax.tree_util.Partial(moons.bayes_logits)
+    for row, config in further.items():
+        run = rows.train_row(row, config, seed, dataset, folder.parent)
+        yield {"model": row, **blank}, checked(run, dataset)
     for fields, fn in map(heat, swept):
         yield {"model": heat_name(**fields), **fields}, fn
 
@@ -110,7 +121,7 @@ def draw(
     folder: Path,
     shown: dict[str, scoring.Scorable],
     dataset: Dataset,
-    records: list[dict[str, Any]],
+    found: list[dict[str, Any]],
     grid: list[tuple[float, float]],
 ) -> None:
     def save_boundaries(file: str, names: list[str], columns: int = 4) -> None:
@@ -120,7 +131,7 @@ def draw(
     save_boundaries("comparison.png", list(shown)[:4])
     if grid:
         names = list(itertools.starmap(heat_name, grid))
-        swept, natural = ([r for r in records if r["model"] in of] for of in (names, ["natural"]))
+        swept, natural = ([r for r in found if r["model"] in of] for of in (names, ["natural"]))
         save_boundaries("figure1.png", ["natural", *itertools.starmap(heat_name, FIGURE_1)])
         figures.save(
             sweeps.weight_diffusion_sweep(swept, natural, MEASURES), folder / "figure2.png"
@@ -134,26 +145,35 @@ def work(given: dict[str, Any]) -> None:
     warnings.filterwarnings("ignore", "Square, which uses no gradient")
     folder = Path(chosen.workdir).expanduser()
     grid = sorted(set(itertools.product(chosen.weights, chosen.diffusions))) if chosen.sweep else []
-    records: list[dict[str, Any]] = []
+    found: list[dict[str, Any]] = []
     shown: dict[str, scoring.Scorable] = {}  # The first seed's models.
-    with progress_bar("half-moon", chosen.num_seeds * (4 + len(grid)), "model") as bar:
+    path, count = given.pop("record", None), 4 + len(chosen.methods) + len(grid)
+    with progress_bar("half-moon", chosen.num_seeds * count, "model") as bar:
         for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
             dataset = load_dataset("moons", seed=seed)
             settings = given | {"seed": seed, "data_seed": seed}
-            for fields, fn in models(dataset, folder / f"seed{seed}", grid, settings):
-                records.append({**fields, "seed": seed, **measure(fn, dataset, chosen.audit)})
+            for fields, fn in models(
+                dataset, folder / f"seed{seed}", grid, chosen.methods, settings
+            ):
+                found.append({**fields, "seed": seed, **measure(fn, dataset, chosen.audit)})
                 shown.setdefault(fields["model"], fn)
                 bar.update()
 
-    table = tables.summary(records, "model", MEASURES)
-    tables.save(folder / "results", table, records)
-    draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), records, grid)
+    table = tables.summary(found, "model", MEASURES)
+    tables.save(folder / "results", table, found)
+    titled = [
+        {"Model": row["model"], "Seed": row["seed"]} | {MEASURES[k]: row[k] for k in MEASURES}
+        for row in found
+    ]
+    caption = f"Accuracy in percent on 1,000 test points; the {chosen.audit} audit at ℓ∞ 0.2."
+    records.save(path, "half_moon", titled, caption, dict.fromkeys(MEASURES.values(), 1000))
+    draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), found, grid)
     print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")
     print(f"{table}\n\nTables and figures are in {folder}.")
 
 
 FLAGS = {
-    "The experiment": [*flags.flags_of(Options), training_flags.preset("quick")],
+    "The experiment": [*flags.flags_of(Options), training_flags.preset("quick"), records.FLAG],
     **training_flags.groups(
         ["heat"], without=("seed", "validation_size", "base_run", *training_flags.READING)
     ),

@@ -1,0 +1,130 @@
+"""Writes docs/results.md and its plot, from the records and the template in results/.
+
+    python -m experiments.results
+
+To add a figure, run an experiment with --record=results/NAME.jsonl, and name it in page.md.jinja.
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from experiments import cifar, corruptions
+from pdejax.cli import program
+from pdejax.ops import files
+from pdejax.reporting import figures, sweeps, tables
+
+ROOT = Path(__file__).resolve().parents[1]
+
+_AS_THEY_ARE = ("Minutes", "Hours", "Block")  # All other columns are fractions.
+
+
+@dataclasses.dataclass
+class Records:
+    """One file of records. Of two figures for one row, seed and column, the later stands."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        self.lines = [json.loads(line) for line in self.path.read_text("utf-8").splitlines()]
+        self.rows: dict[str, dict[int, dict[str, Any]]] = {}
+        for row in (row for line in self.lines for row in line["rows"]):
+            seeds = self.rows.setdefault(next(iter(row.values())), {})
+            seeds[row["Seed"]] = seeds.get(row["Seed"], {}) | row
+
+    def values(self, row: str, column: str) -> np.ndarray:
+        """One for each seed, with fractions in percent. `column` is how the title begins."""
+        if row not in self.rows:
+            raise ValueError(f"{self.path.name} has no row {row!r}.")
+        found = [
+            next(value for title, value in figures.items() if title.startswith(column))
+            for figures in self.rows[row].values()
+            if any(title.startswith(column) for title in figures)
+        ]
+        return np.array(found) * (1 if column.startswith(_AS_THEY_ARE) else 100)
+
+    def mean(self, row: str, column: str) -> float:
+        return float(self.values(row, column).mean())
+
+    def cell(self, row: str, column: str) -> str:
+        """The mean, and the deviation if there are several seeds."""
+        values, digits = self.values(row, column), 2 if column.startswith("Block") else 1
+        if len(values) < 2 or column == "Minutes":
+            return f"{values.mean():.{digits}f}" if len(values) else "not run"
+        return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+
+    def table(
+        self, head: str, columns: Sequence[str], rows: Mapping[str, str] | None = None
+    ) -> str:
+        """`rows` maps each label to the name of its row; by default all stand under their own."""
+        return tables.markdown(
+            [
+                {head: label} | {column: self.cell(row, column) for column in columns}
+                for label, row in (rows or {name: name for name in self.rows}).items()
+            ]
+        )
+
+    def source(self, *intervals: str) -> str:
+        """Where the figures are from, with the widest 95% interval of these columns."""
+        seeds = sorted({seed for row in self.rows.values() for seed in row})
+        hosts = [
+            f"{line['hardware']['cores']} of the cores of an {line['hardware']['cpu']}"
+            if line["hardware"]["device"] == "cpu"
+            else line["hardware"]["device"]
+            for line in self.lines
+        ]
+        reaches = [f"±{self._reach(column):.1f} for {column}" for column in intervals]
+        return " ".join(
+            [
+                *dict.fromkeys(line["caption"] for line in self.lines),
+                *([f"95% intervals reach {_listed(reaches)}."] if intervals else []),
+                f"Seed {seeds[0]};" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]};",
+                f"commit {_listed([line['commit'] for line in self.lines])}; {_listed(hosts)};",
+                f"[commands](../results/{self.path.name}).",
+            ]
+        )
+
+    def _reach(self, column: str) -> float:
+        count = min(line["counts"][column] for line in self.lines if column in line["counts"])
+        shares = np.concatenate([self.values(row, column) for row in self.rows]) / 100
+        return float(196 * np.sqrt(shares * (1 - shares) / count).max())
+
+
+def _listed(items: Collection[str]) -> str:
+    return ", ".join(dict.fromkeys(items))
+
+
+def render(folder: Path) -> tuple[str, list[dict[str, Any]]]:
+    """The page, and the points that it asks to have plotted."""
+    points: list[dict[str, Any]] = []
+
+    def plot(records: Records, rows: Mapping[str, str], group: str) -> str:
+        for label, row in rows.items():
+            point = {column: records.mean(row, column) for column in ("Clean", "Audited")}
+            points.append({"label": label, "group": group} | point)
+        return ""
+
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True
+    )
+    template = environment.from_string((folder / "page.md.jinja").read_text("utf-8"))
+    known = {path.stem: Records(path) for path in folder.glob("*.jsonl")}
+    return template.render(known, plot=plot, cifar=cifar, corruptions=corruptions), points
+
+
+def work(given: dict[str, Any]) -> None:
+    page, points = render(ROOT / "results")
+    files.write(ROOT / "docs" / "results.md", page)
+    figure = sweeps.labelled_points(points, "Clean", "Audited")
+    figure.axes[0].set(xlabel="Clean accuracy, %", ylabel="Audited accuracy at ℓ∞ 4/255, %")
+    figures.save(figure, ROOT / "docs" / "images" / "clean_against_robust.png")
+
+
+if __name__ == "__main__":
+    sys.exit(program.run(work, __doc__, {}))
