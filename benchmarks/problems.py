@@ -55,7 +55,7 @@ def training(
     step_keys = jax.random.split(jax.random.fold_in(key, 0), batch_size)
     first = split[:batch_size]
     examples = Examples(
-        jnp.asarray(first.inputs), jnp.asarray(first.labels), rows, step_keys, rows, True
+        jnp.asarray(first.inputs), jnp.asarray(first.labels), rows, step_keys, rows, 4
     )
     draws, row_keys = {"x": as_float(examples.inputs())}, examples.loss_keys()
     if method == "heat":

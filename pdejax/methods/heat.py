@@ -48,17 +48,15 @@ class Heat(Method):
             return {"weight": 0.1, "diffusion": 0.1}
         if situation.preset == "paper":
             return {}
-        # Only a warm start has statistics worth freezing, and live ones need several images.
+        # Only a warm start has statistics worth freezing, and live ones need more images.
         frozen = situation.given.get("freeze_statistics", situation.given.get("warm_start", True))
         return {
             "weight": 0.006,
             "epochs": 1,
             "batch_size": 32,
-            "group_size": 1 if frozen else 8,
+            "group_size": 4 if frozen else 8,
             "freeze_statistics": frozen,
-            "optimizer": "adam",
-            "learning_rate": 2e-3,
-            "warmup": 0.05,
+            "learning_rate": 0.005,
             "clip_norm": 1.0,  # The first, huge residuals would undo the warm start.
             "weight_decay": 0.0,
         }

@@ -32,6 +32,7 @@ class Examples(NamedTuple):
     Attributes:
         rows, row_keys: The whole batch's rows of `all_inputs`, and a key for each.
         places: Which of those are this device's.
+        crop_padding: None if the stage neither crops nor flips.
     """
 
     all_inputs: jax.Array
@@ -39,14 +40,14 @@ class Examples(NamedTuple):
     rows: jax.Array
     row_keys: jax.Array
     places: jax.Array
-    augment: bool
+    crop_padding: int | None
 
     def inputs(self, view: int = 0) -> jax.Array:
         """As stored. If the stage augments, each view has its own crop and flip."""
         inputs = self.all_inputs[self.rows[self.places]]
-        if not self.augment or inputs.ndim != 4:
+        if self.crop_padding is None or inputs.ndim != 4:
             return inputs
-        return crop_and_flip(self._stream(3 * view), inputs)
+        return crop_and_flip(self._stream(3 * view), inputs, self.crop_padding)
 
     def labels(self) -> jax.Array:
         return self.all_labels[self.rows[self.places]]

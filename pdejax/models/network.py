@@ -21,7 +21,6 @@ _RESNETS: dict[str, dict[str, Any]] = {
         f"compact{6 * n + 2}": {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2}
         for n in (1, 2)
     },
-    "compact8x2": {"blocks": 1, "widths": (64, 128, 256), "stem_stride": 2},
 }
 MODELS = ("mlp", *_RESNETS)
 

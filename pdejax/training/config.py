@@ -42,6 +42,9 @@ class Stage:
         None, "Shorten longer gradients to this length.", check=checks.positive
     )
     augment: bool = option(True, "Crop and flip images at random.")
+    crop_padding: int = option(
+        4, "The most pixels that a crop moves.", check=options.natural_number
+    )
     freeze_statistics: bool = option(False, "Keep the batch statistics that the stage starts with.")
 
     @property

@@ -24,15 +24,23 @@ _VECTORS = {
 }
 _IMAGES: dict[str, dict[str, Any]] = {
     "quick": {
-        "model": "resnet8",
-        "epochs": 6,
-        "group_size": 8,
-        "learning_rate": 0.2,
-        "schedule": "cosine",
-        "warmup": 0.15,
-        "weight_decay": 5e-4,
+        "model": "compact8",
+        "epochs": 4,
+        "group_size": 16,
+        "optimizer": "muon",
+        "learning_rate": 0.03,
+        "schedule": "linear",
+        "warmup": 0.05,
+        "weight_decay": 0.02,
+        "crop_padding": 2,
     },
     "paper": {},  # The defaults of `Stage` and `Config`.
+}
+# For a user who chooses another optimiser than the preset's, whose rate would not suit it.
+_OPTIMIZERS = {
+    "sgd": {"learning_rate": 0.1, "weight_decay": 5e-4},
+    "adam": {"learning_rate": 2e-3, "weight_decay": 0.0},
+    "muon": {"learning_rate": 0.01, "weight_decay": 0.02},
 }
 # At least this long, on other data than the presets' own.
 _VECTOR_STEPS, _VECTOR_EPOCHS, _IMAGE_STEPS = 2000, 10, 300
@@ -55,13 +63,12 @@ def make_config(
     for field in options.fields(kind):
         if power := field.metadata["length"]:
             values[field.name] = scale.scaled(values.get(field.name, field.default), dataset, power)
-    values = _fitted(values, situation) | settings
+    values = _overridden(_fitted(values, situation), settings)
     if values.get("base_run") is not None:
         values["base_run"] = str(Path(values["base_run"]).expanduser().absolute())
     trains_base = kind.needs_base and values.get("base_run") is None
-    base = _fitted(natural, situation) | {
-        k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"
-    }
+    base_settings = {k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"}
+    base = _overridden(_fitted(natural, situation), base_settings)
 
     config = Config(
         data=locate(data),
@@ -84,6 +91,12 @@ def make_config(
         raise ValueError("--bfloat16 is for convolutions, and --model=mlp has none; drop it.")
     config.method.check(dataset.bounds)
     return config
+
+
+def _overridden(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    usual = values.get("optimizer", Stage.optimizer)
+    chosen = settings.get("optimizer", usual)
+    return values | (_OPTIMIZERS.get(chosen, {}) if chosen != usual else {}) | settings
 
 
 def _fitted(values: dict[str, Any], situation: Situation) -> dict[str, Any]:

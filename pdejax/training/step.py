@@ -104,8 +104,9 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
             plan.network, freeze_statistics=stage.freeze_statistics, axis_name=group_axis
         )
         step_keys = jax.random.split(jax.random.fold_in(context.key, state.step), len(rows))
+        padding = stage.crop_padding if stage.augment else None
         examples = Examples(
-            context.inputs, context.labels, rows, step_keys, places.ravel(), stage.augment
+            context.inputs, context.labels, rows, step_keys, places.ravel(), padding
         )
         own = (as_float(examples.inputs()), examples.labels(), examples.loss_keys())
         groups = jax.tree.map(
