@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 from jax import lax
 
 from pdejax.data.scale import default_epsilon
@@ -29,8 +28,6 @@ class Fgsm(Method):
     )
     norm: str = option("linf", "The norm of that radius.", choices=NORMS)
 
-    ramp: float = option(0.0, "The share of the steps over which the radius grows.")
-
     mend = "a smaller --epsilon, or a smaller --learning_rate"
 
     @classmethod
@@ -46,13 +43,12 @@ class Fgsm(Method):
 
     def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
         fixed, (num_steps, length) = lax.stop_gradient(weights), self.steps()
-        epsilon = self.epsilon * jnp.minimum(1, (batch.progress + 1e-6) / (self.ramp + 1e-6))
         adversarial = pgd(
             lambda x: network.apply(*fixed, x),
             batch.x,
             batch.labels,
-            epsilon=epsilon,
-            step_size=length * epsilon,
+            epsilon=self.epsilon,
+            step_size=length * self.epsilon,
             num_steps=num_steps,
             norm=self.norm,
             bounds=batch.bounds,

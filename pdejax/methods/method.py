@@ -75,7 +75,6 @@ class Batch(NamedTuple):
         base_logits: The base network's, if the method needs one.
         prepared: What the method's `prepare` returned.
         views: These examples' rows of what the method's `views` returned.
-        progress: The share of the stage's steps that are done.
     """
 
     x: jax.Array
@@ -85,7 +84,6 @@ class Batch(NamedTuple):
     base_logits: jax.Array | None = None
     prepared: PyTree = None
     views: PyTree = None
-    progress: Scalar = 1.0
 
 
 class Outcome(NamedTuple):

@@ -54,8 +54,9 @@ class Runner:
         self._rates = optimizers.learning_rates(job.stage, run.num_steps(job.stage))
         self._seed = (run.config.seed, job.stream)
         key = jax.random.fold_in(jax.random.key(run.config.seed), job.stream)
-        prepared, total = job.method.prepare(train), len(self._rates)
-        context = Context(job.method, key, train.inputs, train.labels, job.base, prepared, total)
+        context = Context(
+            job.method, key, train.inputs, train.labels, job.base, job.method.prepare(train)
+        )
         self._context = devices.replicate(context, self._mesh)
         self.state = devices.replicate(jax.device_get(state), self._mesh)  # A copy, to be donated.
         self.step = step

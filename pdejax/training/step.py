@@ -63,7 +63,6 @@ class Context(NamedTuple):
     labels: Any
     base: Weights | None
     prepared: PyTree = None
-    num_steps: int = 1
 
 
 Step = Callable[[State, Context, jax.Array, jax.Array], tuple[State, Metrics]]
@@ -120,10 +119,9 @@ def make_step(plan: Plan, axis_name: str | None = None) -> Step:
                 base_logits = None
                 if plan.base_network is not None and context.base is not None:
                     base_logits = plan.base_network.apply(*context.base, x)
-                batch = Batch(
-                    x, labels, row_keys, plan.bounds, base_logits, context.prepared, views
+                return fn(
+                    Batch(x, labels, row_keys, plan.bounds, base_logits, context.prepared, views)
                 )
-                return fn(batch._replace(progress=state.step / context.num_steps))
 
             means = _mean_over(on_group, groups)
             return means if axis_name is None else lax.pmean(means, axis_name)

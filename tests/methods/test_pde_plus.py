@@ -99,7 +99,12 @@ def test_the_paper_preset_is_the_authors_recipe(tiny_cifar, key):
 def examples(key, inputs, augment=False):
     rows = jnp.arange(len(inputs))
     return Examples(
-        jnp.asarray(inputs), rows % 2, rows, jax.random.split(key, len(rows)), rows, augment
+        jnp.asarray(inputs),
+        rows % 2,
+        rows,
+        jax.random.split(key, len(rows)),
+        rows,
+        4 if augment else None,
     )
 
 
