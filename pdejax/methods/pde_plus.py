@@ -98,7 +98,7 @@ class PdePlus(WithAugMix):
         if situation.preset == "quick":
             # AugMix keeps a part of the clean image in its view, and a single transform does not.
             single = situation.given.get("view") in SHIFTS
-            return {"epochs": 10, "severity": 8, "labelled": "both" if single else "second"}
+            return {"epochs": 8, "severity": 8, "labelled": "both" if single else "second"}
         if situation.dataset.name == "tiny-imagenet" and "image_size" not in situation.given:
             warnings.warn("The authors' recipe has --image_size=32 on Tiny-ImageNet.", stacklevel=1)
         rates = _PAPER_RATES.get(situation.dataset.name, _PAPER_RATES["cifar10"])

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from experiments import cifar, compare, half_moon, theory
+from experiments import cifar, compare, half_moon, results, theory
 from pdejax.cli import program
 from pdejax.training.run_folder import Run
 
@@ -21,13 +21,17 @@ def test_half_moon(tmp_path, capsys):
         "--num_seeds=1",
         "--weights=0.1",
         "--diffusions=0.01,0.1",
+        "--methods=drift:epochs=20",
+        f"--record={tmp_path / 'record.jsonl'}",
         "--epochs=20",
         "--base_epochs=20",
     ]
     assert run(half_moon, f"--workdir={tmp_path}", *small) == 0
     found = {row["model"]: row for row in rows(tmp_path / "results.csv")}
     assert list(found)[:4] == ["natural", "natural, stopped early", "heat", "Bayes classifier"]
-    assert len(found) == 6
+    assert len(found) == 7
+    recorded = results.Records(tmp_path / "record.jsonl").mean("drift:epochs=20", "Audited")
+    assert recorded == pytest.approx(100 * float(found["drift:epochs=20"]["audited"]))
     assert all(
         0.5 < float(row["audited"]) <= float(row["pgd"]) < float(row["clean"])
         for row in found.values()
@@ -42,11 +46,14 @@ def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_
     small = ["--batch_size=4", "--base_batch_size=4", "--epochs=0.04", "--base_epochs=0.04"]
     where = [f"--data={tiny_cifar}", f"--workdir={tmp_path}", "--rows=2,3", "--num_examples=2"]
     assert run(cifar, *where, *small, "--audit=none") == 0
-    table = rows(tmp_path / "cifar10" / "table1_rows_2_3.csv")
-    assert [row["Source"] for row in table] == ["measured, paper preset", "published"] * 2
+    table = rows(tmp_path / "cifar10" / "table_rows_2_3.csv")
+    assert [row["Source"] for row in table] == [
+        "measured, 0.04 epochs of the paper preset",
+        "published",
+    ] * 2
     assert [row["Clean"] for row in table[1::2]] == ["84.78", "82.49"]
-    runs = sorted(path.parent.name[:16] for path in tmp_path.glob("*/*/config.json"))
-    assert runs == ["natural_resnet20", "row2", "row3"]
+    runs = sorted(path.parent.name[:16] for path in tmp_path.glob("*/seed0/*/config.json"))
+    assert runs == ["heat_model=resne", "heat_model=resne", "natural_resnet20"]
 
 
 def test_theory(tmp_path):

@@ -12,7 +12,7 @@ from pdejax.cli import main, training_flags
 from pdejax.data import Split
 from pdejax.methods import METHODS, Batch, Method
 from pdejax.methods.natural import Natural
-from pdejax.models import Weights
+from pdejax.models import Network, Weights
 from pdejax.ops.options import option
 from pdejax.training.attack_options import Attack, Certification
 from pdejax.training.evaluation import Evaluation
@@ -98,6 +98,22 @@ def test_gaussian_augmentation_and_its_consistency_term(key):
     assert found.loss == approx(-np.log(views[..., 0]).mean() + 10 * divergence, rel=1e-4)
 
 
+def test_the_heat_loss_can_leave_out_a_term(key):
+    network = METHODS["heat"]().adapt(Network("mlp", (2,), 2, "tanh"))
+    x, labels, weights = MOONS.train.inputs[:8], MOONS.train.labels[:8], network.init(key)
+    batch = Batch(x, labels, jax.random.split(key, 8), None, jnp.zeros((8, 2)))
+
+    def loss(**options):
+        return jax.jit(lambda: METHODS["heat"](**options).loss(network, weights, batch))()
+
+    whole = loss(diffusion=0.0)  # Its residual is the time derivative alone.
+    assert whole.metrics["residual"] > 1e-4
+    assert loss(diffusion=0.0, without="time_derivative").metrics["residual"] == 0
+    assert loss(without="time_derivative").metrics["residual"] > 1e-4
+    rest = whole.loss - whole.metrics["initial"]
+    assert loss(diffusion=0.0, without="initial").loss == approx(rest, rel=1e-5)
+
+
 def test_the_anisotropic_diffusion_follows_the_data_at_the_same_trace():
     x = np.asarray(normal(0, 5000, 3) @ normal(1, 3, 3))
     method = METHODS["anisotropic"](diffusion=0.7, covariance_share=0.6)
@@ -156,6 +172,8 @@ def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones
         (["--method=dropout", "--keep_rate=nan"], "keep_rate must be above 0"),
         (["--method=anisotropic", "--diffusion=-1"], "diffusion must be finite and not negative"),
         (["--method=heat", "--num_times=1"], "num_times must be at least 2"),
+        (["--method=heat", "--without=time_derivative", "--time_step=1"], "has no effect"),
+        (["--method=drift", "--epsilon=8"], "8/255"),
         (["--method=pgd", "--epsilon=8"], "8/255"),
     ],
 )

@@ -108,6 +108,14 @@ def examples(key, inputs, augment=False):
     )
 
 
+@pytest.mark.parametrize("padding", [0, 2])
+def test_a_crop_moves_as_far_as_its_padding(padding, key):
+    images = np.zeros((300, 9, 9, 1), np.uint8)
+    images[:, 4, 4] = 1
+    moved = examples(key, images)._replace(crop_padding=padding).inputs()
+    assert set(np.nonzero(moved)[1] - 4) == set(range(-padding, padding + 1))
+
+
 def test_the_second_view_shares_the_crop_unless_both_are_augmented(key):
     images = np.random.default_rng(0).integers(0, 256, (16, 8, 8, 1), np.uint8)
     shared, apart = (
@@ -139,6 +147,15 @@ def test_the_task_loss_smooths_the_labels_of_both_views(key):
     method = PdePlus(labelled="both", label_smoothing=0.12)
     loss, logs, _, _ = loss_of(method, lambda x: jnp.stack([x, 2 * x], 1), key)
     assert loss == approx(-(np.tile(0.88 * ONE_HOT + 0.06, (2, 1)) * logs).sum(1).mean(), rel=1e-5)
+
+
+def test_input_diffusion_draws_a_size_for_each_example(key):
+    network, x = Linear(), jnp.zeros((400, 500))
+    batch = Batch(x, jnp.zeros(400, int), jax.random.split(key, 400), None)
+    batch = batch._replace(views=jnp.stack([x, x], 1))
+    PdePlus(input_std=0.3).loss(network, Weights(np.ones((500, 2)), {}), batch)
+    quantiles = np.quantile(network.seen.std(1), [0.1, 0.5, 0.9])
+    np.testing.assert_allclose(quantiles, [0.03, 0.15, 0.27], atol=0.02)
 
 
 def test_augmix_adds_twelve_times_the_jensen_shannon_divergence(key):

@@ -16,6 +16,7 @@ X = uniform(0, 4, 8, 8, 3)
 @pytest.mark.parametrize(
     ("model", "count"),
     [
+        ("compact8", 298_026),
         ("resnet20", 269_722),
         ("resnet56", 853_018),
         ("resnet110", 1_727_962),

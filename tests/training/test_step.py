@@ -8,7 +8,6 @@ from pdejax.methods.natural import Natural
 from pdejax.models import Network
 from pdejax.ops import devices
 from pdejax.ops.losses import cross_entropy
-from pdejax.training import optimizers
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps, usable_devices
 
@@ -78,17 +77,3 @@ def test_devices_must_share_the_batch_equally():
     step = jax.pmap(make_step(plan, "i"), "i", in_axes=(None, None, 0, None))
     with pytest.raises(ValueError, match="3 devices can share neither"):
         step(state, context, np.stack([ROWS] * 3), RATE)
-
-
-def test_the_papers_schedule_drops_at_epochs_100_and_150():
-    rates = optimizers.learning_rates(Stage(), 200 * 390).reshape(200, 390)
-    expected = np.repeat([0.1, 0.01, 0.001], [100, 50, 50])[:, None]
-    np.testing.assert_allclose(rates, np.broadcast_to(expected, rates.shape), rtol=1e-5)
-
-
-@pytest.mark.parametrize("schedule", ["step", "cosine", "constant"])
-def test_warmup_rises_to_the_peak_and_a_single_step_has_it(schedule):
-    stage = Stage(schedule=schedule, warmup=0.1)
-    rising = optimizers.learning_rates(stage, 40)[:5]
-    np.testing.assert_allclose(rising, [0.02, 0.04, 0.06, 0.08, 0.1], rtol=1e-5)
-    np.testing.assert_allclose(optimizers.learning_rates(stage, 1), [0.1])

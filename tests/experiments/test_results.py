@@ -1,0 +1,55 @@
+"""Result records, and the page that is made from them."""
+
+import json
+import re
+
+import pytest
+
+from experiments import records, results
+from tests.support import ROOT
+
+
+def test_the_page_is_what_the_records_give():
+    page, points = results.render(ROOT / "results")
+    assert page == (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert all(0 <= point["Audited"] < point["Clean"] <= 100 for point in points)
+
+
+def test_the_readme_repeats_only_figures_of_that_page():
+    readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
+    headline = readme.split("## Headline figures")[1].split("\n## ")[0]
+    figures = re.findall(r"\| (\d+\.\d) ", headline)
+    assert figures
+    assert [figure for figure in figures if f"| {figure} " not in page] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "results").glob("*.jsonl")), ids=lambda p: p.stem)
+def test_every_record_says_how_to_get_it_again(path):
+    for line in results.Records(path).lines:
+        assert line["command"].startswith("python -m experiments.")
+        assert "=/" not in line["command"]
+        assert re.fullmatch("[0-9a-f]{7,}", line["commit"])
+        assert line["hardware"]["cpu"]
+        assert all(isinstance(row["Seed"], int) for row in line["rows"])
+
+
+def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["compare.py", "--methods=a b"])
+    path = tmp_path / "new" / "table.jsonl"
+    for seed, clean in ((0, 0.1), (1, 0.6), (0, 0.5)):
+        rows = [{"Method": "a", "Seed": seed, "Clean": clean, "Minutes": 2.0}]
+        records.save(str(path), "compare", rows, "A caption.", {"Clean": 100})
+    first = json.loads(path.read_text().splitlines()[0])
+    assert first["command"] == "python -m experiments.compare '--methods=a b'"
+
+    found = results.Records(path)
+    row = found.table("Method", ["Clean", "Minutes", "Audited"], {"Label": "a"}).splitlines()[-1]
+    assert [cell.strip() for cell in row.split("|")[1:-1]] == [
+        "Label",
+        "55.0 ± 7.1",
+        "2.0",
+        "not run",
+    ]
+    assert "A caption. 95% intervals reach ±9.8 for Clean. Seeds 0 to 1;" in found.source("Clean")
+    with pytest.raises(ValueError, match="has no row 'b'"):
+        found.cell("b", "Clean")

@@ -1,0 +1,52 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import log_softmax, rel_entr, softmax
+
+from pdejax.methods import METHODS, Batch
+from pdejax.models import Network, Weights
+from tests.support import approx, normal, uniform
+
+Drift = METHODS["drift"]
+
+
+class Linear:
+    def apply(self, params, stats, x):
+        return x @ params
+
+    def apply_train(self, params, stats, x):
+        return x @ params, stats
+
+
+@pytest.mark.parametrize("bounds", [None, (0.0, 1.0)])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_linear_model_drifts_to_its_worst_point(norm, bounds, key):
+    w, x, labels = np.asarray(normal(0, 3, 2)), np.asarray(uniform(1, 6, 3)), np.arange(6) % 2
+    harm = np.where(labels[:, None], -1, 1) * (w[:, 1] - w[:, 0])[None]
+    direction = np.sign(harm) if norm == "linf" else harm / np.linalg.norm(harm[0])
+    moved = np.clip(x + 0.3 * direction, *(bounds or (-np.inf, np.inf)))
+    residual = rel_entr(softmax(x @ w, axis=1), softmax(moved @ w, axis=1)).sum(1).mean()
+    fit = -log_softmax(x @ w, axis=1)[np.arange(6), labels].mean()
+
+    batch = Batch(jnp.asarray(x), jnp.asarray(labels), jax.random.split(key, 6), bounds)
+    found = Drift(2.0, 0.3, norm).loss(Linear(), Weights(w, {}), batch)
+    assert found.metrics["residual"] == approx(residual, rel=1e-3)
+    assert found.loss == approx(fit + 2 * residual, rel=1e-4)
+
+
+def test_without_a_velocity_or_a_weight_it_is_natural_training(key):
+    """With no velocity the residual vanishes only if both passes share their batch statistics."""
+    network = Network("compact8", (8, 8, 3), 3)
+    params, stats = network.init(key)
+    batch = Batch(uniform(0, 8, 8, 8, 3), jnp.arange(8) % 3, jax.random.split(key, 8), (0.0, 1.0))
+
+    @jax.jit
+    def gradient(method):
+        return jax.grad(lambda p: method.loss(network, Weights(p, stats), batch).loss)(params)
+
+    expected = gradient(METHODS["natural"]())
+    for method in (Drift(weight=0.0), Drift(epsilon=0.0)):
+        chex.assert_trees_all_close(gradient(method), expected, atol=2e-3)
+    assert abs(gradient(Drift())["stem"]["kernel"] - expected["stem"]["kernel"]).max() > 0.02

@@ -1,0 +1,59 @@
+import jax
+import numpy as np
+import pytest
+
+import pdejax
+from pdejax.training import optimizers
+from pdejax.training.config import Stage
+from pdejax.training.presets import make_config
+from tests.support import normal
+
+
+def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam():
+    uneven = normal(0, 3, 3, 4, 8) * np.geomspace(1, 0.05, 8)[None, None, None]
+    gradient = {
+        "stem": {"kernel": uneven, "bias": normal(1, 8)},
+        "head": {"kernel": normal(2, 8, 3)},
+        "diffusion0": {"out": {"kernel": normal(3, 8, 8)}},
+    }
+    params = jax.tree.map(np.zeros_like, gradient)
+    muon = optimizers.direction(Stage(optimizer="muon"))
+    updates, _ = jax.jit(muon.update)(gradient, muon.init(params), params)
+
+    matrix = np.reshape(updates["stem"].pop("kernel"), (36, 8))
+    np.testing.assert_allclose(np.linalg.svd(matrix)[1] / (0.2 * 36**0.5), 1, atol=0.35)
+    assert np.vdot(matrix, gradient["stem"].pop("kernel")) < 0
+    for update, slope in zip(*map(jax.tree.leaves, (updates, gradient)), strict=True):
+        np.testing.assert_allclose(
+            update / update.ravel()[0], np.sign(slope / slope.ravel()[0]), 1e-3
+        )
+
+
+def test_the_linear_schedule_falls_to_nothing():
+    rates = optimizers.learning_rates(Stage(schedule="linear"), 4)
+    np.testing.assert_allclose(rates, [0.1, 0.075, 0.05, 0.025], rtol=1e-5)
+
+
+def test_another_optimiser_brings_its_own_rate(tiny_cifar):
+    def configure(**settings):
+        return make_config(pdejax.load_dataset(tiny_cifar), data="x", method="heat", **settings)
+
+    usual, changed = configure(optimizer="muon"), configure(base_optimizer="sgd")
+    assert usual == configure()
+    assert (changed.base_stage.learning_rate, changed.base_stage.weight_decay) == (0.1, 5e-4)
+    assert changed.stage == usual.stage
+    assert configure(optimizer="adam", learning_rate=0.5).stage.learning_rate == 0.5
+
+
+def test_the_papers_schedule_drops_at_epochs_100_and_150():
+    rates = optimizers.learning_rates(Stage(), 200 * 390).reshape(200, 390)
+    expected = np.repeat([0.1, 0.01, 0.001], [100, 50, 50])[:, None]
+    np.testing.assert_allclose(rates, np.broadcast_to(expected, rates.shape), rtol=1e-5)
+
+
+@pytest.mark.parametrize("schedule", ["step", "cosine", "linear", "constant"])
+def test_warmup_rises_to_the_peak_and_a_single_step_has_it(schedule):
+    stage = Stage(schedule=schedule, warmup=0.1)
+    rising = optimizers.learning_rates(stage, 40)[:5]
+    np.testing.assert_allclose(rising, [0.02, 0.04, 0.06, 0.08, 0.1], rtol=1e-5)
+    np.testing.assert_allclose(optimizers.learning_rates(stage, 1), [0.1])
