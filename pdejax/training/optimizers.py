@@ -27,20 +27,35 @@ def direction(stage: Stage) -> optax.GradientTransformation:
             muon_weight_dimension_numbers=_hidden_kernels,
             consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
         )
-        return optax.chain(clip, muon)
+        parts = {"network": muon, DIFFUSION: optax.sgd(1.0, stage.momentum)}
+        return optax.chain(clip, optax.partition(parts, _parts))
     decay = optax.add_decayed_weights(stage.weight_decay)
     return optax.chain(clip, decay, optax.sgd(1.0, stage.momentum))
 
 
+def _parts(params: PyTree) -> PyTree:
+    """A learned diffusion takes SGD, as in its paper.
+
+    Steps of a fixed size would let the task loss outrun the coverage loss, and turn the noise off.
+    """
+    return jax.tree.map_with_path(
+        lambda path, _: DIFFUSION if _within(path, DIFFUSION) else "network", params
+    )
+
+
 def _hidden_kernels(params: PyTree) -> PyTree:
-    """How Muon sees each kernel as a matrix. It leaves the head and the diffusion to Adam."""
+    """How Muon sees each kernel as a matrix. It leaves the head to Adam."""
 
     def as_matrix(path: Any, leaf: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
-        if leaf.ndim < 2 or any(part.key.startswith(("head", DIFFUSION)) for part in path):
+        if leaf.ndim < 2 or _within(path, "head"):
             return None
         return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
 
     return jax.tree.map_with_path(as_matrix, params)
+
+
+def _within(path: Any, prefix: str) -> bool:
+    return any(part.key.startswith(prefix) for part in path)
 
 
 def learning_rates(stage: Stage, num_steps: int) -> np.ndarray:

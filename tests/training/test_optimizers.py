@@ -9,7 +9,7 @@ from pdejax.training.presets import make_config
 from tests.support import normal
 
 
-def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam():
+def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam_and_sgd():
     uneven = normal(0, 3, 3, 4, 8) * np.geomspace(1, 0.05, 8)[None, None, None]
     gradient = {
         "stem": {"kernel": uneven, "bias": normal(1, 8)},
@@ -20,6 +20,9 @@ def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam():
     muon = optimizers.direction(Stage(optimizer="muon"))
     updates, _ = jax.jit(muon.update)(gradient, muon.init(params), params)
 
+    np.testing.assert_allclose(
+        updates.pop("diffusion0")["out"]["kernel"], -gradient.pop("diffusion0")["out"]["kernel"]
+    )
     matrix = np.reshape(updates["stem"].pop("kernel"), (36, 8))
     np.testing.assert_allclose(np.linalg.svd(matrix)[1] / (0.2 * 36**0.5), 1, atol=0.35)
     assert np.vdot(matrix, gradient["stem"].pop("kernel")) < 0
