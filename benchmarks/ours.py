@@ -118,8 +118,8 @@ def smooth_model(problem: Problem) -> tuple[Callable[[jax.Array], jax.Array], ja
     """A function of a batch with SiLU activations, and that batch."""
     x = jax.random.uniform(jax.random.key(1), problem["shape"])
     network = Network(problem["model"], x.shape[1:], 10, "silu")
-    weights = network.init(jax.random.key(0))
-    return lambda x: network.apply(*weights, x)[:, : problem["outputs"]], x
+    params, stats = network.init(jax.random.key(0))
+    return lambda x: network.apply(params, stats, x)[:, : problem["outputs"]], x
 
 
 def laplacian(problem: Problem) -> Work:
