@@ -115,7 +115,8 @@ def render(folder: Path) -> tuple[str, list[dict[str, Any]]]:
     )
     template = environment.from_string((folder / "page.md.jinja").read_text("utf-8"))
     known = {path.stem: Records(path) for path in folder.glob("*.jsonl")}
-    return template.render(known, plot=plot, cifar=cifar, corruptions=corruptions), points
+    published = {"heat": cifar.PUBLISHED, "pde_plus": corruptions.PUBLISHED}
+    return template.render(known, plot=plot, published=published), points
 
 
 def work(given: dict[str, Any]) -> None:
