@@ -99,9 +99,10 @@ class PdePlus(WithAugMix):
             # AugMix keeps a part of the clean image in its view, and a single transform does not.
             single = situation.given.get("view") in SHIFTS
             return {"epochs": 8, "severity": 8, "labelled": "both" if single else "second"}
-        if situation.dataset.name == "tiny-imagenet" and "image_size" not in situation.given:
+        dataset = situation.dataset
+        if dataset.name == "tiny-imagenet" and dataset.train.inputs.shape[1] != 32:
             warnings.warn("The authors' recipe has --image_size=32 on Tiny-ImageNet.", stacklevel=1)
-        rates = _PAPER_RATES.get(situation.dataset.name, _PAPER_RATES["cifar10"])
+        rates = _PAPER_RATES.get(dataset.name, _PAPER_RATES["cifar10"])
         names = ("learning_rate", "coverage_learning_rate", "label_smoothing")
         return _PAPER | dict(zip(names, rates, strict=True))
 

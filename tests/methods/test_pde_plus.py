@@ -10,6 +10,7 @@ import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
 import pdejax
+from pdejax.data import Dataset, Split
 from pdejax.methods import METHODS, Batch
 from pdejax.methods.method import Examples
 from pdejax.models import Network, Weights
@@ -108,12 +109,20 @@ def examples(key, inputs, augment=False):
     )
 
 
+@pytest.mark.parametrize("size", [32, 64])
+def test_tiny_imagenet_warns_only_at_another_size_than_the_authors(size, recwarn):
+    split = Split(np.zeros((4, size, size, 3), np.uint8), np.arange(4) % 2)
+    dataset = Dataset("tiny-imagenet", split, split, ("a", "b"))
+    make_config(dataset, data="x", method="pde_plus", preset="paper")
+    assert any("--image_size=32" in str(each.message) for each in recwarn) == (size == 64)
+
+
 @pytest.mark.parametrize("padding", [0, 2])
 def test_a_crop_moves_as_far_as_its_padding(padding, key):
     images = np.zeros((300, 9, 9, 1), np.uint8)
     images[:, 4, 4] = 1
     moved = examples(key, images)._replace(crop_padding=padding).inputs()
-    assert set(np.nonzero(moved)[1] - 4) == set(range(-padding, padding + 1))
+    assert np.unique(np.nonzero(moved)[1] - 4).tolist() == list(range(-padding, padding + 1))
 
 
 def test_the_second_view_shares_the_crop_unless_both_are_augmented(key):
