@@ -1,5 +1,6 @@
 """The examples in the docs and the notebooks run, and the docs name what exists."""
 
+import importlib
 import re
 
 import chex
@@ -21,21 +22,33 @@ def text(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-def run_examples(name):
+def run_examples(name, without=None):
     names = {"__name__": __name__}
     for code in re.findall(r"```python\n(.*?)```", text(name), re.DOTALL):
-        exec(code, names)
+        if without is None or without not in code:
+            exec(code, names)
     return names
+
+
+def nnx_fault():
+    """NNX imports private names of jax, so the newest Flax can lag behind the newest jax."""
+    try:
+        importlib.import_module("flax.nnx")
+    except ImportError as error:
+        return f"Flax cannot import its own NNX under jax {jax.__version__}: {error}"
+    return None
 
 
 @pytest.fixture(scope="module")
 def how_to():
     with jax.numpy_rank_promotion("allow"):
-        yield run_examples("docs/your-model.md")
+        yield run_examples("docs/your-model.md", without="import nnx" if nnx_fault() else None)
 
 
 @pytest.mark.parametrize("kind", ["plain", "linen", "nnx", "equinox"])
 def test_each_kind_of_model_trains_under_jit_and_differentiates_under_pmap(kind, how_to):
+    if kind == "nnx" and (fault := nnx_fault()):
+        pytest.skip(fault)
     losses, state = how_to[f"{kind}_losses"], how_to.get(f"{kind}_state")
     assert np.mean(losses[-5:]) < 0.7 * losses[0]
 
