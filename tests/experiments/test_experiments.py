@@ -19,6 +19,7 @@ def rows(path):
 def test_half_moon(tmp_path, capsys):
     small = [
         "--num_seeds=1",
+        "--audit=quick",
         "--weights=0.1",
         "--diffusions=0.01,0.1",
         "--methods=drift:epochs=20",
