@@ -89,8 +89,9 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
         "heat": step("Heat step, groups of 4", "heat", 4, 1, **stock),
         "pde_plus": step("PDE+ step, groups of 16", "pde_plus", 16, 2),
         "pgd": Race("PGD-20, 128 images", attacked, ours("pgd") | torch("torch_peers.pgd"), 0.02),
+        # Where a loss rounds to 0, foolbox's cross-entropy rounds its gradient another way.
         "foreign_pgd": Race(
-            "PGD-20, a foreign model", attacked, ours("foreign_pgd") | foreign, 0.02
+            "PGD-20, a foreign model", attacked, ours("foreign_pgd") | foreign, 0.04
         ),
         "audit": Race(
             "Audit, 100 images", trained(100, epsilon=1 / 255), ours("audit") | autoattack, 0.1

@@ -29,7 +29,9 @@ _ROUNDS = 5
 
 def start() -> str:
     commands = {"import jax": ["-c", "import jax"], "import pdejax": ["-c", "import pdejax"]}
+    commands["its loss and audit"] = ["-c", "from pdejax import audit, heat_loss"]
     commands["pdejax --help"] = ["-m", "pdejax", "--help"]
+    commands["pdejax train --help"] = ["-m", "pdejax", "train", "--help"]
     run = functools.partial(subprocess.run, check=True, capture_output=True)
     seconds = [
         [

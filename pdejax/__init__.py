@@ -6,26 +6,25 @@ Only the names in `__all__` are public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pdejax.pde.coverage import coverage_loss
-from pdejax.pde.heat import heat_loss
-from pdejax.pde.laplacian import (
-    exact_laplacian,
-    hessian_laplacian,
-    hutchinson_laplacian,
-    stochastic_laplacian,
-)
-from pdejax.pde.loss import convection_diffusion_loss
-from pdejax.pde.operator import exact_operator, stochastic_operator
-from pdejax.pde.solution import feynman_kac, solution_distance
-from pdejax.robustness.audit import audit
-from pdejax.robustness.certify import certify
-from pdejax.robustness.pgd import fgsm, pgd
-from pdejax.robustness.theory import theorem2_radius, theorem3_bound
-
 if TYPE_CHECKING:
     from pdejax.data.corruptions.corrupt import corrupt
     from pdejax.data.sources import load_dataset
     from pdejax.models.diffusion import DiffusionBlock
+    from pdejax.pde.coverage import coverage_loss
+    from pdejax.pde.heat import heat_loss
+    from pdejax.pde.laplacian import (
+        exact_laplacian,
+        hessian_laplacian,
+        hutchinson_laplacian,
+        stochastic_laplacian,
+    )
+    from pdejax.pde.loss import convection_diffusion_loss
+    from pdejax.pde.operator import exact_operator, stochastic_operator
+    from pdejax.pde.solution import feynman_kac, solution_distance
+    from pdejax.robustness.audit import audit
+    from pdejax.robustness.certify import certify
+    from pdejax.robustness.pgd import fgsm, pgd
+    from pdejax.robustness.theory import theorem2_radius, theorem3_bound
     from pdejax.training.classifier import load_model
 
 __version__ = "0.1.0"
@@ -54,20 +53,36 @@ __all__ = [
     "theorem3_bound",
 ]
 
-# These need Flax, Orbax, SciPy or Pillow, which are slow to import, so they load on first use.
-_LAZY = {
-    "DiffusionBlock": "pdejax.models.diffusion",
-    "load_dataset": "pdejax.data.sources",
-    "corrupt": "pdejax.data.corruptions.corrupt",
-    "load_model": "pdejax.training.classifier",
+# Each name loads on first use, so that nobody waits for Flax, or `pdejax --help` for JAX.
+_MODULES = {
+    "data.corruptions.corrupt": ["corrupt"],
+    "data.sources": ["load_dataset"],
+    "models.diffusion": ["DiffusionBlock"],
+    "pde.coverage": ["coverage_loss"],
+    "pde.heat": ["heat_loss"],
+    "pde.laplacian": [
+        "exact_laplacian",
+        "hessian_laplacian",
+        "hutchinson_laplacian",
+        "stochastic_laplacian",
+    ],
+    "pde.loss": ["convection_diffusion_loss"],
+    "pde.operator": ["exact_operator", "stochastic_operator"],
+    "pde.solution": ["feynman_kac", "solution_distance"],
+    "robustness.audit": ["audit"],
+    "robustness.certify": ["certify"],
+    "robustness.pgd": ["fgsm", "pgd"],
+    "robustness.theory": ["theorem2_radius", "theorem3_bound"],
+    "training.classifier": ["load_model"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'pdejax' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"pdejax.{module}"), name)
+    raise AttributeError(f"module 'pdejax' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *_LAZY])
+    return sorted([*globals(), *__all__])

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 
 import pdejax
-from pdejax.cli import program
 
 # Each is a module of this package with a docstring, `FLAGS` and `work`.
 _COMMANDS = {
@@ -29,5 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name not in _COMMANDS:
         print(f"error: {name!r} is no command; use {', '.join(_COMMANDS)}.", file=sys.stderr)
         return 1
+    from pdejax.cli import program  # It imports JAX, which the answers above do not need.
+
     command = importlib.import_module(f"pdejax.cli.{name}")
     return program.run(command.work, command.__doc__, command.FLAGS, rest)

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+_POINTWISE = {"add", "sub", "mul", "div", "neg", "exp", "log1p", "logistic", "tanh", "integer_pow"}
+
 
 class _Jet(NamedTuple):
     """A value, its `[K, ...]` derivatives along the directions, and the sum of its second ones."""
@@ -37,12 +39,17 @@ def _propagate(traced: Any, arguments: Sequence[Any]) -> list[Any]:
 
     for equation in jaxpr.eqns:
         operands = [read(var) for var in equation.invars]
-        if equation.primitive.name == "jit":
+        if equation.primitive.name == "jit" and not _is_pointwise(equation.params["jaxpr"]):
             results = _propagate(equation.params["jaxpr"], operands)
         else:
             results = _through(equation, operands)
         known.update(zip(equation.outvars, results, strict=True))
     return [read(var) for var in jaxpr.outvars]
+
+
+def _is_pointwise(traced: Any) -> bool:
+    """An activation is cheaper taken whole, with one sum over the directions for all its parts."""
+    return all(equation.primitive.name in _POINTWISE for equation in traced.jaxpr.eqns)
 
 
 def _through(equation: Any, operands: list[Any]) -> list[Any]:

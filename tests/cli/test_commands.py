@@ -118,6 +118,8 @@ import sys, jax
 from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
 import pdejax
+for name in set(pdejax.__all__) - {"DiffusionBlock", "corrupt", "load_dataset", "load_model"}:
+    getattr(pdejax, name)
 assert before == (dict(jax.config.values), set(flags.FLAGS))
 assert not {"orbax", "flax", "tensorflow_datasets", "matplotlib"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # Fails once the backend has started.
@@ -125,6 +127,12 @@ assert all(getattr(pdejax, name) for name in pdejax.__all__)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_help_does_not_wait_for_jax():
+    script = "import sys; sys.modules['jax'] = None; from pdejax.cli import main; main(['--help'])"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.startswith("Usage: pdejax"), done.stderr
 
 
 def test_evaluate_audits_draws_curves_and_certifies(moons_run, tmp_path, capsys):
