@@ -83,7 +83,8 @@ def models(
     configure = functools.partial(make_config, dataset, data="moons", method="heat", **settings)
     default, swept = configure(), [configure(weight=w, diffusion=d) for w, d in grid]
     seed = settings["seed"]
-    further = rows.configure(dataset, list(methods), {"data": "moons", "data_seed": seed})
+    points = {"data": "moons", "data_seed": seed}
+    further = rows.configure(dataset, list(methods), points) if methods else {}
 
     def heat(config: Config) -> tuple[dict[str, Any], scoring.Scorable]:
         fields = {name: config.flat()[name] for name in ("weight", "diffusion")}

@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+import pdejax
 from experiments import cifar, compare, half_moon, results, theory
 from pdejax.cli import program
 from pdejax.training.run_folder import Run
@@ -40,6 +41,12 @@ def test_half_moon(tmp_path, capsys):
     figures = {path.stem for path in tmp_path.glob("*.png")}
     assert figures == {"comparison", "figure1", "figure2", "figure3"}
     assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
+
+
+def test_half_moon_needs_no_further_methods(tmp_path):
+    settings = {"seed": 0, "data_seed": 0, "base_epochs": 20}
+    fields, _ = next(half_moon.models(pdejax.load_dataset("moons"), tmp_path, [], (), settings))
+    assert fields["model"] == "natural"
 
 
 @pytest.mark.slow
