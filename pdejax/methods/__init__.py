@@ -32,6 +32,7 @@ METHODS = {
     "autoaugment": _load("autoaugment", "AutoAugment"),
     "mixup": _load("mixup", "Mixup"),
     "pde_plus": _load("pde_plus", "PdePlus"),
+    "diffused_augmix": _load("diffused_augmix", "DiffusedAugMix"),
 }
 
 

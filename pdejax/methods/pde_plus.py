@@ -17,7 +17,6 @@ from pdejax.models.noise import DIFFUSION, Noise
 from pdejax.ops import checks, keys, options
 from pdejax.ops.losses import cross_entropy
 from pdejax.ops.options import option
-from pdejax.ops.rows import per_row
 from pdejax.ops.types import Bounds
 from pdejax.pde.coverage import coverage_loss
 
@@ -74,13 +73,6 @@ class PdePlus(WithAugMix):
         "augmix", "What makes the second view.", choices=("augmix", *SHIFTS, "jitter")
     )
     jitter_std: float = option(0.2, "The noise of --view=jitter.", check=checks.positive, length=1)
-    input_std: float = option(
-        0.0,
-        "Also diffuse the labelled inputs, by Gaussian noise of a random size up to this.",
-        check=checks.non_negative,
-        length=1,
-        static=True,
-    )
     both_views: bool = option(False, "Crop and augment both views, independently.")
     labelled: str = option(
         "second", "The views that the label loss is on.", choices=("first", "second", "both")
@@ -154,10 +146,6 @@ class PdePlus(WithAugMix):
         views = {"first": (0,), "second": (1,), "both": (0, 1)}[self.labelled]
         x = jnp.concatenate([batch.views[:, view] for view in views])
         noise_keys = jnp.concatenate([keys.fold(batch.keys, view) for view in views])
-        if self.input_std:
-            sizes = keys.uniform_like(keys.fold(noise_keys, 2**17), jnp.zeros(len(x), x.dtype))
-            noise = keys.normal_like(keys.fold(noise_keys, 2**17 + 1), x)
-            x += self.input_std * per_row(sizes, x) * noise
         logits, stats = network.apply_train(*weights, x, key=noise_keys)
         labels = jnp.tile(batch.labels, len(views))
         loss = cross_entropy(logits, labels, self.label_smoothing).mean()

@@ -158,13 +158,23 @@ def test_the_task_loss_smooths_the_labels_of_both_views(key):
     assert loss == approx(-(np.tile(0.88 * ONE_HOT + 0.06, (2, 1)) * logs).sum(1).mean(), rel=1e-5)
 
 
-def test_input_diffusion_draws_a_size_for_each_example(key):
-    network, x = Linear(), jnp.zeros((400, 500))
-    batch = Batch(x, jnp.zeros(400, int), jax.random.split(key, 400), None)
-    batch = batch._replace(views=jnp.stack([x, x], 1))
-    PdePlus(input_std=0.3).loss(network, Weights(np.ones((500, 2)), {}), batch)
+def test_diffused_augmix_stops_each_path_at_a_time_of_its_own(key):
+    network, views = Linear(), jnp.ones((400, 500))
+    batch = Batch(0 * views, jnp.zeros(400, int), jax.random.split(key, 400), None, views=views)
+    METHODS["diffused_augmix"](noise_std=0.3).loss(network, Weights(np.ones((500, 2)), {}), batch)
     quantiles = np.quantile(network.seen.std(1), [0.1, 0.5, 0.9])
     np.testing.assert_allclose(quantiles, [0.03, 0.15, 0.27], atol=0.02)
+    assert network.seen.mean() == approx(1, rel=2e-3)
+
+
+def test_without_its_noise_diffused_augmix_trains_on_one_augmix_view(key):
+    images = np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)
+    method = METHODS["diffused_augmix"](noise_std=0.0)
+    (expected,) = METHODS["augmix"](consistency=0.0).views(examples(key, images))
+    np.testing.assert_array_equal(method.views(examples(key, images)), expected)
+    loss, logs, seen, x = loss_of(method, lambda x: 2 * x, key)
+    np.testing.assert_array_equal(seen, 2 * x)
+    assert loss == approx(-(ONE_HOT * logs).sum(1).mean(), rel=1e-5)
 
 
 def test_augmix_adds_twelve_times_the_jensen_shannon_divergence(key):

@@ -1,0 +1,43 @@
+"""The heat equation's paths from an AugMix view, each stopped at a time of its own."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from pdejax.methods.augmix import WithAugMix
+from pdejax.methods.method import Batch, Examples, Outcome, Situation
+from pdejax.methods.natural import Natural
+from pdejax.models import Network, Weights
+from pdejax.ops import checks, keys
+from pdejax.ops.options import option
+from pdejax.ops.rows import per_row
+
+
+@dataclasses.dataclass(frozen=True)
+class DiffusedAugMix(WithAugMix):
+    """`CE(f(a + r s ε), y)`, for an AugMix view a, normal ε, and r uniform in [0, 1].
+
+    By Jensen's inequality its mean bounds the cross-entropy of the solution of `∂u/∂t = Δu`,
+    `u(·, 0) = softmax f`, at the time `t = (r s)² / 2`.
+    """
+
+    noise_std: float = option(
+        0.08, "s, the noise at the last time, in input units.", check=checks.non_negative, length=1
+    )
+
+    needs_images = True
+    mend = "a smaller --noise_std, or a smaller --learning_rate"
+
+    @classmethod
+    def defaults(cls, situation: Situation) -> dict[str, Any]:
+        return {"severity": 8} | ({"epochs": 16} if situation.preset == "quick" else {})
+
+    def views(self, examples: Examples) -> jax.Array:
+        return self.augmix(examples.keys(0), examples.inputs())
+
+    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+        shares = jax.vmap(jax.random.uniform)(keys.fold(batch.keys, 0))
+        noise = keys.normal_like(keys.cheaper(keys.fold(batch.keys, 1)), batch.views)
+        x = batch.views + self.noise_std * per_row(shares, noise) * noise
+        return Natural().loss(network, weights, batch._replace(x=x))
