@@ -16,46 +16,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments import records, rows
+from experiments import published, records, rows
 from experiments.columns import Columns
 from pdejax.cli import flags, program, training_flags
 from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.reporting import tables
-
-ROWS = [
-    *(
-        f"heat:model={model}:weight={weight}:diffusion={diffusion}"
-        for model in ("resnet20", "resnet56")
-        for weight, diffusion in ((0.01, 1), (0.05, 1), (0.05, 2))
-    ),
-    "natural:model=resnet110",
-    "noise_injection:model=resnet110:noise_std=0.5",
-    "heat:model=resnet110:weight=0.5:diffusion=2",
-]
-
-# For each row, in percent: clean, then under PGD in each ball.
-PUBLISHED = {
-    "cifar10": [
-        (86.72, 40.13, 7.8, 45.33),
-        (84.78, 45.25, 13.03, 50.57),
-        (82.49, 48.29, 17.79, 53.87),
-        (87.76, 41.85, 8.1, 46.17),
-        (86.01, 47.42, 14.73, 53.05),
-        (83.03, 48.73, 18.02, 55.0),
-        (93.58, 0.0, 0.0, 0.01),
-        (89.9, 22.81, 12.38, 0.1),
-        (84.35, 50.76, 19.4, 56.38),
-    ],
-    "cifar100": [
-        (58.77, 19.56, 3.91, 23.98),
-        (55.7, 21.79, 5.56, 26.55),
-        (52.73, 23.33, 8.27, 28.42),
-        (60.2, 19.75, 4.49, 24.93),
-        (57.82, 23.26, 6.8, 27.82),
-        (53.99, 25.19, 9.41, 29.55),
-    ],
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,12 +36,12 @@ def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
     columns: Columns = flags.take(Columns, given)
     record, dataset = given.pop("record", None), program.open_data(given)
-    if dataset.name not in PUBLISHED:
+    if dataset.name not in published.HEAT:
         raise ValueError(f"The paper's tables are on CIFAR-10 and CIFAR-100, not {dataset.name}.")
-    published = {str(i + 1): figures for i, figures in enumerate(PUBLISHED[dataset.name])}
+    claimed = {str(i + 1): figures for i, figures in enumerate(published.HEAT[dataset.name])}
     for number in chosen.rows:
-        checks.choice(f"On {dataset.name}, rows", number, [*published, "all"])
-    numbers = {ROWS[int(n) - 1]: n for n in published if {n, "all"} & set(chosen.rows)}
+        checks.choice(f"On {dataset.name}, rows", number, [*claimed, "all"])
+    numbers = {published.HEAT_ROWS[int(n) - 1]: n for n in claimed if {n, "all"} & set(chosen.rows)}
     configs = rows.configure(dataset, list(numbers), {"preset": "paper"} | given)
     folder, table, found = Path(chosen.workdir).expanduser() / dataset.name, [], []
 
@@ -86,7 +52,7 @@ def work(given: dict[str, Any]) -> None:
         ours = {title: round(100 * value, 2) for title, value in measured.items()}
         source = f"measured, {config.stage.epochs:g} epochs of the {config.preset} preset"
         titles = [title for title in measured if title.startswith(("Clean", "PGD"))]
-        theirs = dict(zip(titles, published[numbers[row]], strict=False))
+        theirs = dict(zip(titles, claimed[numbers[row]], strict=False))
         table.append(head | {"Source": source} | ours)
         table.append(head | {"Source": "published"} | dict.fromkeys(measured, "") | theirs)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import jax
 
-from experiments import records, rows
+from experiments import published, records, rows
 from experiments.shared_base import natural_folder, natural_twin, train_on_shared_base
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset, moons
@@ -170,7 +170,9 @@ def work(given: dict[str, Any]) -> None:
     records.save(path, "half_moon", titled, caption, dict.fromkeys(MEASURES.values(), 1000))
     draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), found, grid)
     print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")
-    print(f"{table}\n\nTables and figures are in {folder}.")
+    theirs = ", ".join(f"{title} {value}" for title, value in published.HALF_MOON_NATURAL.items())
+    print(f"{table}\n\nPublished, for natural training: {theirs}.")
+    print(f"Tables and figures are in {folder}.")
 
 
 FLAGS = {

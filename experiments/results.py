@@ -15,7 +15,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from experiments import cifar, corruptions
+from experiments import published
 from pdejax.cli import program
 from pdejax.ops import files
 from pdejax.reporting import figures, sweeps, tables
@@ -115,7 +115,6 @@ def render(folder: Path) -> tuple[str, list[dict[str, Any]]]:
     )
     template = environment.from_string((folder / "page.md.jinja").read_text("utf-8"))
     known = {path.stem: Records(path) for path in folder.glob("*.jsonl")}
-    published = {"heat": cifar.PUBLISHED, "pde_plus": corruptions.PUBLISHED}
     return template.render(known, plot=plot, published=published), points
 
 

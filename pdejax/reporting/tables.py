@@ -52,18 +52,20 @@ def _mean_and_spread(fractions: Sequence[float]) -> str:
     return f"{percent.mean():.1f}{spread}"
 
 
-def summary(records: Rows, name: str, measures: Mapping[str, str]) -> str:
+def means(records: Rows, name: str, measures: Mapping[str, str]) -> Rows:
     """A row for each distinct `name`, and a column, under its title, for each measure."""
-    return markdown(
-        [
-            {name.capitalize(): value}
-            | {
-                title: _mean_and_spread([r[key] for r in records if r[name] == value])
-                for key, title in measures.items()
-            }
-            for value in dict.fromkeys(record[name] for record in records)
-        ]
-    )
+    return [
+        {name.capitalize(): value}
+        | {
+            title: _mean_and_spread([r[key] for r in records if r[name] == value])
+            for key, title in measures.items()
+        }
+        for value in dict.fromkeys(record[name] for record in records)
+    ]
+
+
+def summary(records: Rows, name: str, measures: Mapping[str, str]) -> str:
+    return markdown(means(records, name, measures))
 
 
 def length(value: float) -> str:

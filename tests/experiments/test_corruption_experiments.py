@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from experiments import corruptions, coverage, transfer
+from experiments import corruptions, coverage, published, transfer
 from pdejax.cli import main, program
 from pdejax.training import corruption
 
@@ -45,12 +45,29 @@ def test_the_table_has_the_control_and_the_published_figures_and_resumes(table, 
     assert rows(folder / "corruptions.csv") == found
 
 
+def test_a_published_row_stands_under_ours_on_the_data_sets_that_have_it():
+    figures = {"Seed": 0} | dict.fromkeys(corruptions.COLUMNS, 0.5)
+    measured = [{"Method": name} | figures for name in ("mixup", "control", "pde_plus")]
+
+    def cells(data_set):
+        lines = corruptions.beside_published(measured, data_set).splitlines()[2:]
+        return [[cell.strip() for cell in line.split("|")[1:6]] for line in lines]
+
+    ours = ["measured", "50.0", "50.0", "50.0"]
+    assert cells("cifar100") == [
+        ["mixup", *ours],
+        ["mixup", "published: Mixup (DA)", "79.70", "54.20", ""],
+        ["control", *ours],
+        ["pde_plus", *ours],
+        ["pde_plus", "published: PDE+", "78.84", "65.62", "69.68"],
+    ]
+    assert [len(cells(name)) for name in ("tiny-imagenet", "photos")] == [4, 3]
+
+
 def test_every_published_row_has_the_papers_network_and_no_overlapping_ops(tiny_cifar):
     dataset, given = pdejax.load_dataset(tiny_cifar), {"data": "x", "preset": "paper"}
     defaults = corruptions.shared_defaults(dataset, given)
-    configs = corruptions.rows.configure(
-        dataset, [*corruptions.PUBLISHED, "control"], given, defaults
-    )
+    configs = corruptions.rows.configure(dataset, [*published.PDE_PLUS, "control"], given, defaults)
     flat = [config.flat() for config in configs.values()]
     assert {(f["model"], f["schedule"], f.get("all_ops", False)) for f in flat} == {
         ("resnet18", "cosine", False)
