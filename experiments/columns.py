@@ -15,6 +15,7 @@ from pdejax.training.attack_options import Attack
 from pdejax.training.config import Config
 from pdejax.training.corruption import Benchmark
 from pdejax.training.evaluation import Evaluation
+from pdejax.training.results import Measurement
 from pdejax.training.run_folder import Run
 
 _IMAGE_BALLS = (("linf", 4 / 255), ("linf", 8 / 255), ("l2", 0.5))
@@ -75,9 +76,11 @@ class Columns:
             sets = Benchmark(num_corrupted=self.num_corrupted).sets(dataset, run.config, seed=0)
             (record,) = corruption.measure([evaluation], sets)
             evaluation.store(record)
-            others = [row for name, row in record["accuracies"].items() if "noise" not in name]
-            found |= {
-                "Corrupted": record["accuracy"],
-                "Corrupted, no noises": float(np.mean(others)),
-            }
+            found |= {"Corrupted": record["accuracy"], **without_noises(record)}
         return found
+
+
+def without_noises(record: Measurement) -> dict[str, float]:
+    """The fair column for a method that trains with noise. Empty if all corruptions are noises."""
+    others = [record["accuracies"][name] for name in record["averaged"] if "noise" not in name]
+    return {"Corrupted, no noises": float(np.mean(others))} if others else {}

@@ -5,7 +5,8 @@
 `control` is PDE+ without diffusion: the same views, label smoothing and schedule. mCE is a ratio to
 the first row. Every row is its last checkpoint, and AugMix leaves out the four ops that overlap the
 corruptions, unless you give --all_ops. With --preset=paper every row has PDE+'s network and
-schedule; add --image_size=32 for Tiny-ImageNet. It resumes, and writes corruptions.md and .csv.
+schedule; add --image_size=32 for Tiny-ImageNet. It resumes, and writes corruptions.md and .csv; the
+latter also has the training times, and the mean without the noise corruptions.
 """
 
 import dataclasses
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import published, records, rows
+from experiments.columns import without_noises
 from experiments.published import PDE_PLUS_COLUMNS as COLUMNS
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
@@ -86,7 +88,7 @@ def work(given: dict[str, Any]) -> None:
                 ratios["severity5_mce"],
             )
             row = {"Method": name, "Seed": seed, **dict(zip(COLUMNS, cells, strict=True))}
-            measured.append(row | rows.cost(evaluation.run))
+            measured.append(row | without_noises(record) | rows.cost(evaluation.run))
 
     caption = f"{report.origin(found[0])} mCE has the errors of {names[0]} as 100."
     table = beside_published(measured, dataset.name)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from experiments import corruptions, coverage, published, transfer
+from experiments import columns, corruptions, coverage, published, transfer
 from pdejax.cli import main, program
 from pdejax.training import corruption
 
@@ -38,11 +38,24 @@ def test_the_table_has_the_control_and_the_published_figures_and_resumes(table, 
     found = rows(folder / "corruptions.csv")
     assert [row["Method"] for row in found] == ["natural", "control", "pde_plus"]
     assert float(found[0]["mCE"]) == 1 != float(found[2]["mCE"])
+    assert 0 < float(found[0]["Corrupted, no noises"]) != float(found[0]["Corrupted"])
     text = (folder / "corruptions.md").read_text(encoding="utf-8")
     assert all(part in text for part in ("not the official files", "Published", "48.07"))
     monkeypatch.setattr(corruption, "_record", None)
     assert run(corruptions, *arguments) == 0
     assert rows(folder / "corruptions.csv") == found
+
+
+def test_the_mean_without_noises_also_leaves_out_the_extras():
+    accuracies = {
+        "shot_noise": [0.1, 0.1],
+        "fog": [0.2, 0.4],
+        "snow": [0.6, 0.8],
+        "spatter": [1, 1],
+    }
+    record = {"accuracies": accuracies, "averaged": ["shot_noise", "fog", "snow"]}
+    assert columns.without_noises(record) == {"Corrupted, no noises": pytest.approx(0.5)}
+    assert columns.without_noises(record | {"averaged": ["shot_noise"]}) == {}
 
 
 def test_a_published_row_stands_under_ours_on_the_data_sets_that_have_it():
