@@ -31,7 +31,7 @@ class DiffusedAugMix(WithAugMix):
 
     @classmethod
     def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {"severity": 8} | ({"epochs": 16} if situation.preset == "quick" else {})
+        return {"severity": 8} | ({"epochs": 12} if situation.preset == "quick" else {})
 
     def views(self, examples: Examples) -> jax.Array:
         return self.augmix(examples.keys(0), examples.inputs())
