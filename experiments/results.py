@@ -71,7 +71,14 @@ class Records:
         )
 
     def source(self, *intervals: str) -> str:
-        """Where the figures are from, with the widest 95% interval of these columns."""
+        """The captions, the widest 95% interval of these columns, and the origin."""
+        captions = dict.fromkeys(line["caption"] for line in self.lines)
+        reaches = [f"±{self._reach(column):.1f} for {column}" for column in intervals]
+        spread = [f"95% intervals reach {_listed(reaches)}."] if intervals else []
+        return " ".join([*captions, *spread, self.origin()])
+
+    def origin(self) -> str:
+        """The seeds, the commits, the hardware, and a link to the commands."""
         seeds = sorted({seed for row in self.rows.values() for seed in row})
         hosts = [
             f"{line['hardware']['cores']} of the cores of an {line['hardware']['cpu']}"
@@ -79,16 +86,10 @@ class Records:
             else line["hardware"]["device"]
             for line in self.lines
         ]
-        reaches = [f"±{self._reach(column):.1f} for {column}" for column in intervals]
-        return " ".join(
-            [
-                *dict.fromkeys(line["caption"] for line in self.lines),
-                *([f"95% intervals reach {_listed(reaches)}."] if intervals else []),
-                f"Seed {seeds[0]};" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]};",
-                f"commit {_listed([line['commit'] for line in self.lines])}; {_listed(hosts)};",
-                f"[commands](../results/{self.path.name}).",
-            ]
-        )
+        seeded = f"Seed {seeds[0]}" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]}"
+        commits = _listed([line["commit"] for line in self.lines])
+        link = f"[commands](../results/{self.path.name})"
+        return f"{seeded}; commit {commits}; {_listed(hosts)}; {link}."
 
     def _reach(self, column: str) -> float:
         count = min(line["counts"][column] for line in self.lines if column in line["counts"])
