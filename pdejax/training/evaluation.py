@@ -19,7 +19,8 @@ from pdejax.training.config import Config
 from pdejax.training.results import Measurement
 from pdejax.training.run_folder import Run
 
-_TRAIN_EXAMPLES = 10_000  # Enough for the train–test gap.
+# The train–test gap gains little from more training examples than there are held-out ones.
+_FEWEST_TRAINED, _MOST_TRAINED = 500, 10_000
 _CURVE = (0, 0.25, 0.5, 1, 1.5, 2)  # Times the attack's radius.
 _RADII = (0, 0.5, 1, 1.5, 2, 3)  # Times the noise.
 
@@ -64,7 +65,8 @@ class Evaluation:
         )
 
     def clean(self) -> Measurement:
-        fitted = scoring.clean(self.fn, mixed(self.train)[:_TRAIN_EXAMPLES])[0]
+        count = min(max(len(self.split), _FEWEST_TRAINED), _MOST_TRAINED)
+        fitted = scoring.clean(self.fn, mixed(self.train)[:count])[0]
         self._keep(results.measurement("clean", "train", fitted, **self.draws))
         found = self._record("clean", scoring.clean(self.fn, self.split)[0])
         _warn_of_collapse(self.run, found["accuracy"], self.split)
