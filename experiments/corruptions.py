@@ -51,7 +51,7 @@ def beside_published(measured: tables.Rows, data_set: str) -> str:
     table = []
     for ours in tables.means(measured, "Method", dict(zip(COLUMNS, COLUMNS, strict=True))):
         head = {"Method": ours["Method"]}
-        table.append(head | {"Source": "measured"} | ours)
+        table.append({**head, "Source": "measured", **ours})
         if theirs := published.pde_plus(ours["Method"], data_set):
             table.append(head | {"Source": f"published: {theirs['Name']}"} | theirs)
     return tables.markdown(table)

@@ -107,6 +107,20 @@ def test_a_collapse_suggests_a_smaller_weight(moons_run, tmp_path):
         Evaluation(run, MOONS).clean()
 
 
+@pytest.mark.parametrize(
+    ("fewest", "most", "scored"), [(50, 300, 100), (200, 300, 200), (10, 60, 60)]
+)
+def test_it_scores_about_as_many_training_examples_as_held_out_ones(
+    fewest, most, scored, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pdejax.training.evaluation._FEWEST_TRAINED", fewest)
+    monkeypatch.setattr("pdejax.training.evaluation._MOST_TRAINED", most)
+    run = train_moons(tmp_path, method="natural", epochs=5, validation_size=100)
+    evaluation = Evaluation(run, MOONS)
+    evaluation.clean()
+    assert [m["num_examples"] for m in evaluation.found if m["split"] == "train"] == [scored]
+
+
 def test_with_a_validation_split_the_test_set_is_untouched(tmp_path):
     run = train_moons(tmp_path, method="natural", epochs=5, validation_size=100)
     evaluation = Evaluation(run, MOONS)
