@@ -22,7 +22,7 @@ BASE_MEND = "a smaller --base_learning_rate"
 
 _LOGS_PER_STAGE = 100
 _VALIDATION_LOGGED = 500  # Examples scored at each log.
-_TRAINED_PER_VALIDATED = 8  # At least, so that scoring does not slow a short stage.
+_TRAINED_PER_VALIDATED = 8  # At least, for each draw, so that scoring does not slow a short stage.
 _SECONDS_PER_SAVE = 60.0
 
 
@@ -46,7 +46,8 @@ def train_stage(
     total, checkpoints = run.num_steps(job.stage), run.checkpoints(job.name)
     state, saved = _resume(run, job, start)
     runner, unlogged = Runner(run, job, train, state, saved), list[Logs]()
-    trained = _TRAINED_PER_VALIDATED * min(len(validation), _VALIDATION_LOGGED)
+    passes = 1 if job.network.noise is None else max(1, job.method.num_draws)
+    trained = _TRAINED_PER_VALIDATED * passes * min(len(validation), _VALIDATION_LOGGED)
     log_every = max(-(-total // _LOGS_PER_STAGE), trained // job.stage.batch_size)
     saved_at = time.monotonic()
     with (

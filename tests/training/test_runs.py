@@ -131,6 +131,15 @@ def test_with_a_validation_split_the_test_set_is_untouched(tmp_path):
     assert run.results()["clean_accuracy"] == run.metrics()[-1]["validation_accuracy"]
 
 
+@pytest.mark.parametrize(("method", "every"), [("natural", 4), ("noise_injection", 80)])
+def test_a_random_network_is_validated_less_often_by_its_number_of_draws(
+    method, every, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pdejax.training.loop._SECONDS_PER_SAVE", float("inf"))
+    run = train_moons(tmp_path, method=method, epochs=40, validation_size=50)
+    assert [line["step"] for line in run.metrics()] == list(range(every, 161, every))
+
+
 def test_a_batch_of_one_trains(tmp_path):
     run = train_moons(tmp_path, batch_size=1, epochs=0.2, base_epochs=20)
     assert run.is_finished()
