@@ -27,14 +27,14 @@ class WithAugMix(Method):
     """The options of a method that draws views from AugMix."""
 
     severity: float = option(3.0, "The strongest level of AugMix's ops, to 10.", check=_severity)
-    width: int = option(3, "The chains of ops that AugMix mixes.", check=checks.count)
+    mixture_width: int = option(3, "The chains of ops that AugMix mixes.", check=checks.count)
     all_ops: bool = option(
         False, "Add colour, contrast, brightness and sharpness, which overlap the corruptions."
     )
 
     def augmix(self, row_keys: jax.Array, images: jax.Array) -> jax.Array:
         return augmix(
-            row_keys, images, severity=self.severity, width=self.width, all_ops=self.all_ops
+            row_keys, images, severity=self.severity, width=self.mixture_width, all_ops=self.all_ops
         )
 
 

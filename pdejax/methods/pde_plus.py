@@ -30,7 +30,7 @@ _PAPER = {
     "both_views": True,
     "labelled": "both",
     "severity": 10,
-    "width": 10,
+    "mixture_width": 10,
     "all_ops": True,
 }
 # The authors' SGD rate, Adam rate and label smoothing. Other data takes CIFAR-10's.
@@ -46,6 +46,8 @@ class _Diffusion(Noise):
     kind: str
     smooth: bool
     every_block: bool
+
+    has_layers = True
 
     def block(self, name: str, ends_stage: bool, axis_name: str | None) -> DiffusionBlock | None:
         if not (ends_stage or self.every_block):

@@ -20,6 +20,7 @@ class Noise:
     """
 
     num_branches: ClassVar[int] = 1
+    has_layers: ClassVar[bool] = False  # Whether `block` gives any.
 
     def perturb(self, row_keys: jax.Array, x: jax.Array) -> jax.Array:
         """The input, in input units, as the network sees it."""
@@ -41,7 +42,10 @@ def network_input(noise: Noise | None, row_keys: jax.Array | None, x: jax.Array)
 
 
 def block_update(
-    noise: Noise | None, row_keys: jax.Array | None, block: int, branches: Sequence[jax.Array]
+    noise: Noise | None,
+    row_keys: jax.Array | None,
+    block: int | jax.Array,
+    branches: Sequence[jax.Array],
 ) -> jax.Array:
     if noise is None or row_keys is None:
         return sum(branches[1:], branches[0]) / len(branches)

@@ -61,8 +61,9 @@ class ResNet(nn.Module):
 
         x = append_time(normalise(network_input(self.noise, row_keys, x), self.mean, self.std), t)
         x = activate(conv(self.widths[0], self.stem_stride, bfloat16=False, name="stem")(x, train))
-        # Stock convolutions are slow inside a loop on a CPU, and noise may differ between blocks.
-        loops = self.blocks >= _LOOPED_FROM and self.tuned and self.noise is None
+        # Stock convolutions are slow inside a loop on a CPU, and a loop has room for one branch.
+        plain = self.noise is None or (self.noise.num_branches == 1 and not self.noise.has_layers)
+        loops = self.blocks >= _LOOPED_FROM and self.tuned and plain
         for stage, width in enumerate(self.widths):
             names = [f"stage{stage}_block{block}" for block in range(self.blocks)]
             unrolled = 1 if loops and not self.is_initializing() else self.blocks
@@ -78,16 +79,28 @@ class ResNet(nn.Module):
                 x = activate(x + update)
                 x = diffuse(self, row_keys, number, x, train, ends_stage=block == self.blocks - 1)
             if names[unrolled:]:
-                x = self._loop(conv(width, parent=None), names[unrolled:], x, train)
+                numbers = stage * self.blocks + jnp.arange(unrolled, self.blocks)
+                layer = conv(width, parent=None)
+                x = self._loop(layer, names[unrolled:], numbers, x, train, row_keys)
         return nn.Dense(self.num_classes, precision="highest", name="head")(x.mean((1, 2)))
 
-    def _loop(self, layer: ConvNorm, names: list[str], x: jax.Array, train: bool) -> jax.Array:
+    def _loop(
+        self,
+        layer: ConvNorm,
+        names: list[str],
+        numbers: jax.Array,
+        x: jax.Array,
+        train: bool,
+        row_keys: jax.Array | None,
+    ) -> jax.Array:
         """Blocks of one shape as a `scan`, so that compiling does not grow with the depth."""
         activate = ACTIVATIONS[self.activation]
 
-        def block(x: jax.Array, pair: list[Any]) -> tuple[jax.Array, list[Any]]:
+        def block(x: jax.Array, own: tuple[jax.Array, list[Any]]) -> tuple[jax.Array, list[Any]]:
+            number, pair = own
             hidden, first = layer.apply(pair[0], x, train, mutable="batch_stats")
-            update, second = layer.apply(pair[1], activate(hidden), train, mutable="batch_stats")
+            branch, second = layer.apply(pair[1], activate(hidden), train, mutable="batch_stats")
+            update = block_update(self.noise, row_keys, number, [branch])
             return activate(x + update), [first["batch_stats"], second["batch_stats"]]
 
         def variables(name: str) -> dict[str, Any]:
@@ -96,7 +109,8 @@ class ResNet(nn.Module):
         pairs = [[variables(f"{name}_{half}") for half in "ab"] for name in names]
         if x.size * len(names) > _MOST_KEPT:
             block = jax.checkpoint(block, prevent_cse=False)
-        x, moments = lax.scan(block, x, jax.tree.map(lambda *rows: jnp.stack(rows), *pairs))
+        layers = jax.tree.map(lambda *rows: jnp.stack(rows), *pairs)
+        x, moments = lax.scan(block, x, (numbers, layers))
         for index, name in enumerate(names if train else ()):
             for half, stacked in zip("ab", moments, strict=True):
                 own = {key: rows[index] for key, rows in stacked.items()}

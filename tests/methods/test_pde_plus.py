@@ -76,7 +76,7 @@ def test_the_paper_preset_is_the_authors_recipe(tiny_cifar, key):
     recipe = Stage(200, 64, None, "sgd", 0.06, "cosine", 0, 0.9, 5e-4)  # 100 images hold no 128.
     assert (config.model, config.stage) == ("resnet18", recipe)
     method = config.method
-    assert (method.severity, method.width, method.all_ops, method.both_views) == (
+    assert (method.severity, method.mixture_width, method.all_ops, method.both_views) == (
         10,
         10,
         True,

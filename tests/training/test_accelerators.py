@@ -57,13 +57,15 @@ def test_bfloat16s_residual_is_close_to_float32s(reference_resnet, cifar10, key)
 
 
 @pytest.mark.usefixtures("float64")
-def test_a_loop_over_blocks_is_the_unrolled_network(key, monkeypatch):
-    module, x = resnet.ResNet(3, blocks=3, widths=(2, 4)), uniform(0, 2, 4, 4, 1)
+@pytest.mark.parametrize("noise", [None, METHODS["noise_injection"]()])
+def test_a_loop_over_blocks_is_the_unrolled_network(noise, key, monkeypatch):
+    module, x = resnet.ResNet(3, blocks=3, widths=(2, 4), noise=noise), uniform(0, 2, 4, 4, 1)
+    apply = functools.partial(module.apply, x=x, row_keys=jax.random.split(key, 2))
     variables = jax.tree.map(np.float64, jax.jit(module.init)(key, x))
 
     def loss(variables):
-        logits, stats = module.apply(variables, x, train=True, mutable="batch_stats")
-        return (logits * module.apply(variables | stats, x)).sum(), stats
+        logits, stats = apply(variables, train=True, mutable="batch_stats")
+        return (logits * apply(variables | stats)).sum(), stats
 
     expected = jax.jit(lambda v: jax.grad(loss, has_aux=True)(v))(variables)
     monkeypatch.setattr(resnet, "_LOOPED_FROM", 2)
