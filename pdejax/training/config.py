@@ -37,7 +37,9 @@ class Stage:
     )
     warmup: float = option(0.0, "The share of steps with a rising rate.", check=options.fraction)
     momentum: float = option(0.9, "That of SGD or Muon, and Adam's β₁.", check=options.fraction)
-    weight_decay: float = option(1e-4, "On all parameters.", check=checks.non_negative)
+    weight_decay: float = option(
+        1e-4, "On all parameters; Muon spares PDE+'s diffusion.", check=checks.non_negative
+    )
     clip_norm: float | None = option(
         None, "Shorten longer gradients to this length.", check=checks.positive
     )

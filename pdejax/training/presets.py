@@ -63,12 +63,12 @@ def make_config(
     for field in options.fields(kind):
         if power := field.metadata["length"]:
             values[field.name] = scale.scaled(values.get(field.name, field.default), dataset, power)
-    values = _overridden(_fitted(values, situation), settings)
+    values = _overridden(_fitted(values, settings, situation), settings)
     if values.get("base_run") is not None:
         values["base_run"] = str(Path(values["base_run"]).expanduser().absolute())
     trains_base = kind.needs_base and values.get("base_run") is None
     base_settings = {k.removeprefix("base_"): v for k, v in values.items() if k[:5] == "base_"}
-    base = _overridden(_fitted(natural, situation), base_settings)
+    base = _overridden(_fitted(natural, base_settings, situation), base_settings)
 
     config = Config(
         data=locate(data),
@@ -99,7 +99,7 @@ def _overridden(values: dict[str, Any], settings: dict[str, Any]) -> dict[str, A
     return values | (_OPTIMIZERS.get(chosen, {}) if chosen != usual else {}) | settings
 
 
-def _fitted(values: dict[str, Any], situation: Situation) -> dict[str, Any]:
+def _fitted(values: dict[str, Any], given: dict[str, Any], situation: Situation) -> dict[str, Any]:
     """A preset's batch and length, for a training set of another size than it was made for."""
     if situation.dataset.name == "moons":
         return values
@@ -110,7 +110,8 @@ def _fitted(values: dict[str, Any], situation: Situation) -> dict[str, Any]:
     )
     if size < batch_size:
         batch_size = 2 ** (size.bit_length() - 1)  # So that groups and devices divide it.
-    steps_per_epoch = size // batch_size
+    checks.count("batch_size", batch_size := given.get("batch_size", batch_size))
+    steps_per_epoch = max(1, size // batch_size)
     if not situation.images:
         epochs = max(_VECTOR_EPOCHS, round(_VECTOR_STEPS / steps_per_epoch))
     elif situation.preset == "quick":

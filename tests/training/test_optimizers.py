@@ -60,3 +60,14 @@ def test_warmup_rises_to_the_peak_and_a_single_step_has_it(schedule):
     rising = optimizers.learning_rates(stage, 40)[:5]
     np.testing.assert_allclose(rising, [0.02, 0.04, 0.06, 0.08, 0.1], rtol=1e-5)
     np.testing.assert_allclose(optimizers.learning_rates(stage, 1), [0.1])
+
+
+@pytest.mark.parametrize("batch_size", [16, 128, 512])
+@pytest.mark.parametrize(("shape", "steps"), [((8, 8, 3), 300), ((5,), 2000)])
+def test_a_small_set_gets_its_steps_at_any_batch_size(batch_size, shape, steps, tmp_path):
+    x, y = np.random.default_rng(0).random((1000, *shape)), np.arange(1000) % 2
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_test=x[:10], y_test=y[:10])
+    sizes = {"batch_size": batch_size, "base_batch_size": batch_size}
+    config = make_config(pdejax.load_dataset(tmp_path / "d.npz"), data="x", method="heat", **sizes)
+    for stage in (config.stage, config.base_stage):
+        assert stage.epochs * (1000 // batch_size) == pytest.approx(steps, rel=0.1)
