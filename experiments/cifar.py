@@ -44,6 +44,7 @@ def work(given: dict[str, Any]) -> None:
     numbers = {published.HEAT_ROWS[int(n) - 1]: n for n in claimed if {n, "all"} & set(chosen.rows)}
     configs = rows.configure(dataset, list(numbers), {"preset": "paper"} | given)
     folder, table, found = Path(chosen.workdir).expanduser() / dataset.name, [], []
+    recorder = records.Recorder(record, folder)
 
     for row, config in configs.items():
         run = rows.train_row(row, config, chosen.seed, dataset, folder)
@@ -59,7 +60,7 @@ def work(given: dict[str, Any]) -> None:
     caption = columns.caption(config, dataset)
     part = "" if "all" in chosen.rows else "_rows_" + "_".join(numbers.values())
     tables.save(folder / f"table{part}", text := f"{tables.markdown(table)}\n\n{caption}", table)
-    records.save(record, "cifar", found, caption, columns.counts(config, dataset))
+    recorder.save("cifar", found, caption, columns.counts(config, dataset))
     print(text)
 
 

@@ -37,8 +37,9 @@ def work(given: dict[str, Any]) -> None:
     usable = [name for name, kind in METHODS.items() if dataset.is_images or not kind.needs_images]
     names = usable if chosen.methods == ("all",) else list(dict.fromkeys(chosen.methods))
     folder, found = Path(chosen.workdir).expanduser() / dataset.name, []
+    configs, recorder = rows.configure(dataset, names, given), records.Recorder(record, folder)
 
-    for row, config in rows.configure(dataset, names, given).items():
+    for row, config in configs.items():
         for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
             run = rows.train_row(row, config, seed, dataset, folder)
             measured = columns.measure(run, dataset)
@@ -48,7 +49,7 @@ def work(given: dict[str, Any]) -> None:
     table = tables.summary(found, "Method", dict(zip(titles, titles, strict=True)))
     table += f"\n\n{caption} Mean ± deviation of {chosen.num_seeds} seed(s)."
     tables.save(folder / "table2", table, found)
-    records.save(record, "compare", found, caption, columns.counts(config, dataset))
+    recorder.save("compare", found, caption, columns.counts(config, dataset))
     if len(titles) > 1:
         figure = sweeps.clean_against_robust(found, "Method", *titles[:2])
         figures.save(figure, folder / "table2.png")

@@ -19,7 +19,7 @@ from experiments.columns import without_noises
 from experiments.published import PDE_PLUS_COLUMNS as COLUMNS
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
-from pdejax.ops import checks
+from pdejax.ops import checks, options
 from pdejax.ops.options import option
 from pdejax.reporting import corruption as report
 from pdejax.reporting import figures, tables
@@ -36,13 +36,16 @@ class Options:
         ("natural", "control", "pde_plus"), "The rows, as name:flag=value, or 'all' families."
     )
     num_seeds: int = option(1, "Seeds for each method.", check=checks.count)
+    first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
 
 
 def shared_defaults(dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("preset") != "paper":
         return {}
     recipe = make_config(dataset, data=given["data"], method="pde_plus", preset="paper").flat()
-    shared = ("model", "schedule", "learning_rate", "weight_decay")
+    shared = ["model", "schedule"]
+    if given.get("optimizer", recipe["optimizer"]) == recipe["optimizer"]:
+        shared += ["learning_rate", "weight_decay"]  # Another optimiser brings its own.
     return {"all_ops": False} | {name: recipe[name] for name in shared}
 
 
@@ -71,8 +74,9 @@ def work(given: dict[str, Any]) -> None:
     configs = rows.configure(dataset, names, given, shared_defaults(dataset, given))
     sets = benchmark.sets(dataset, configs[names[0]], seed=0)
     folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
+    recorder = records.Recorder(path, folder)
 
-    for seed in range(chosen.num_seeds):
+    for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
         runs = [rows.train_row(name, configs[name], seed, dataset, folder) for name in names]
         evaluations = [Evaluation(run, dataset, num_draws=num_draws) for run in runs]
         found = corruption.measure(evaluations, sets)
@@ -98,7 +102,7 @@ def work(given: dict[str, Any]) -> None:
     table += f"\n\n{about}"
     tables.save(folder / "corruptions", table, measured)
     counts = {"Clean": len(evaluations[0].split), "Corrupted": sets.size}
-    records.save(path, "corruptions", measured, caption, counts)
+    recorder.save("corruptions", measured, caption, counts)
     print(f"{table}\n\nThe files are in {folder}.")
 
 

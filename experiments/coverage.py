@@ -70,7 +70,7 @@ def work(given: dict[str, Any]) -> None:
     )
     tables.save(run.folder / "coverage", table := f"{tables.markdown(found)}\n\n{caption}", found)
     seeded = [row | {"Seed": run.config.seed} for row in found]
-    records.save(given.get("record"), "coverage", seeded, caption, {})
+    records.Recorder(given.get("record")).save("coverage", seeded, caption, {})
     figure, ((axis,),) = figures.panels(1, 1, size=(6.4, 3.8))
     for title, *values in (record.values() for record in found):
         axis.plot(np.arange(len(values)) + 1, values, "o-", label=title)

@@ -142,13 +142,16 @@ def draw(
 
 def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
+    if twice := sorted({"natural", "heat"} & set(chosen.methods)):
+        raise ValueError(f"{twice[0]} has a row already; drop it from --methods.")
     # Overfitted boundaries often mislead gradients, and here the grid has the last word.
     warnings.filterwarnings("ignore", "Square, which uses no gradient")
     folder = Path(chosen.workdir).expanduser()
     grid = sorted(set(itertools.product(chosen.weights, chosen.diffusions))) if chosen.sweep else []
     found: list[dict[str, Any]] = []
     shown: dict[str, scoring.Scorable] = {}  # The first seed's models.
-    path, count = given.pop("record", None), 4 + len(chosen.methods) + len(grid)
+    recorder = records.Recorder(given.pop("record", None), folder)
+    count = 4 + len(chosen.methods) + len(grid)
     with progress_bar("half-moon", chosen.num_seeds * count, "model") as bar:
         for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
             dataset = load_dataset("moons", seed=seed)
@@ -167,7 +170,7 @@ def work(given: dict[str, Any]) -> None:
         for row in found
     ]
     caption = f"Accuracy in percent on 1,000 test points; the {chosen.audit} audit at ℓ∞ 0.2."
-    records.save(path, "half_moon", titled, caption, dict.fromkeys(MEASURES.values(), 1000))
+    recorder.save("half_moon", titled, caption, dict.fromkeys(MEASURES.values(), 1000))
     draw(folder, shown, load_dataset("moons", seed=chosen.first_seed), found, grid)
     print(f"Percent; mean ± standard deviation of {chosen.num_seeds} seeds. Attacks: ℓ∞ 0.2.\n")
     theirs = ", ".join(f"{title} {value}" for title, value in published.HALF_MOON_NATURAL.items())

@@ -6,7 +6,6 @@ To add a figure, run an experiment with --record=results/NAME.jsonl, and name it
 """
 
 import dataclasses
-import json
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from experiments import published
+from experiments import published, records
 from pdejax.cli import program
 from pdejax.ops import files
 from pdejax.reporting import figures, sweeps, tables
@@ -32,20 +31,20 @@ class Records:
     path: Path
 
     def __post_init__(self) -> None:
-        self.lines = [json.loads(line) for line in self.path.read_text("utf-8").splitlines()]
-        self.rows: dict[str, dict[int, dict[str, Any]]] = {}
+        self.lines = records.read(self.path)
+        self.rows: dict[str, dict[int, list[tuple[str, Any]]]] = {}  # The latest figures first.
         for row in (row for line in self.lines for row in line["rows"]):
             seeds = self.rows.setdefault(next(iter(row.values())), {})
-            seeds[row["Seed"]] = seeds.get(row["Seed"], {}) | row
+            seeds[row["Seed"]] = [*row.items(), *seeds.get(row["Seed"], [])]
 
     def values(self, row: str, column: str) -> np.ndarray:
         """One for each seed, with fractions in percent. `column` is how the title begins."""
         if row not in self.rows:
             raise ValueError(f"{self.path.name} has no row {row!r}.")
         found = [
-            next(value for title, value in figures.items() if title.startswith(column))
+            next(value for title, value in figures if title.startswith(column))
             for figures in self.rows[row].values()
-            if any(title.startswith(column) for title in figures)
+            if any(title.startswith(column) for title, _ in figures)
         ]
         return np.array(found) * (1 if column.startswith(_AS_THEY_ARE) else 100)
 
@@ -80,21 +79,23 @@ class Records:
     def origin(self) -> str:
         """The seeds, the commits, the hardware, and a link to the commands."""
         seeds = sorted({seed for row in self.rows.values() for seed in row})
-        hosts = [
-            f"{line['hardware']['cores']} of the cores of an {line['hardware']['cpu']}"
-            if line["hardware"]["device"] == "cpu"
-            else line["hardware"]["device"]
-            for line in self.lines
-        ]
+        origins = [origin for line in self.lines for origin in (*line.get("earlier", ()), line)]
+        hosts = [_host(origin["hardware"]) for origin in origins]
         seeded = f"Seed {seeds[0]}" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]}"
-        commits = _listed([line["commit"] for line in self.lines])
+        commits = _listed([origin["commit"] for origin in origins])
         link = f"[commands](../results/{self.path.name})"
-        return f"{seeded}; commit {commits}; {_listed(hosts)}; {link}."
+        return f"{seeded}; commit {commits}; {' and '.join(dict.fromkeys(hosts))}; {link}."
 
     def _reach(self, column: str) -> float:
         count = min(line["counts"][column] for line in self.lines if column in line["counts"])
         shares = np.concatenate([self.values(row, column) for row in self.rows]) / 100
         return float(196 * np.sqrt(shares * (1 - shares) / count).max())
+
+
+def _host(hardware: Mapping[str, Any]) -> str:
+    if hardware["device"] != "cpu":
+        return str(hardware["device"])
+    return f"{hardware['cpu']}, {hardware['cores']} core{'s' * (hardware['cores'] > 1)}"
 
 
 def _listed(items: Collection[str]) -> str:
@@ -105,9 +106,9 @@ def render(folder: Path) -> tuple[str, list[dict[str, Any]]]:
     """The page, and the points that it asks to have plotted."""
     points: list[dict[str, Any]] = []
 
-    def plot(records: Records, rows: Mapping[str, str], group: str) -> str:
+    def plot(file: Records, rows: Mapping[str, str], group: str) -> str:
         for label, row in rows.items():
-            point = {column: records.mean(row, column) for column in ("Clean", "Audited")}
+            point = {column: file.mean(row, column) for column in ("Clean", "Audited")}
             points.append({"label": label, "group": group} | point)
         return ""
 

@@ -52,8 +52,9 @@ def work(given: dict[str, Any]) -> None:
     path, dataset = given.pop("record", None), program.open_data(given)
     pairs = {f"{name}:view={view}": (name, view) for view in chosen.transforms for name in METHODS}
     folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
+    configs, recorder = rows.configure(dataset, list(pairs), given), records.Recorder(path, folder)
 
-    for row, config in rows.configure(dataset, list(pairs), given).items():
+    for row, config in configs.items():
         evaluation = Evaluation(rows.train_row(row, config, chosen.seed, dataset, folder), dataset)
         (name, view), found = pairs[row], accuracies(evaluation)
         found["unseen"] = float(np.mean([found[other] for other in SHIFTS if other != view]))
@@ -65,7 +66,7 @@ def work(given: dict[str, Any]) -> None:
     )
     table = tables.summary(measured, "Trained", dict(zip(found, found, strict=True)))
     tables.save(folder / "transfer", table := f"{table}\n\n{caption}", measured)
-    records.save(path, "transfer", measured, caption, dict.fromkeys(found, len(evaluation.split)))
+    recorder.save("transfer", measured, caption, dict.fromkeys(found, len(evaluation.split)))
     values = 100 * np.array([[row[name] for name in found] for row in measured])
     figure = figures.heat_map(values, [str(row["Trained"]) for row in measured], list(found))
     figure.axes[0].set(title="Accuracy, %", xlabel="Tested on", ylabel="Trained with")

@@ -87,6 +87,11 @@ def test_every_published_row_has_the_papers_network_and_no_overlapping_ops(tiny_
     }
     assert {name for name, value in flat[-1].items() if flat[-2][name] != value} == {"placement"}
 
+    given["optimizer"] = "adam"
+    defaults = corruptions.shared_defaults(dataset, given)
+    adam = corruptions.rows.configure(dataset, ["natural"], given, defaults)["natural"]
+    assert (adam.model, adam.stage.learning_rate) == ("resnet18", 2e-3)
+
 
 def test_evaluate_gives_json_a_table_and_a_heat_map(table, tiny_cifar, tmp_path, capsys):
     (baseline,), ours = table[0].glob("seed0/natural*"), table[0] / "seed0" / "pde_plus"

@@ -43,6 +43,11 @@ def test_half_moon(tmp_path, capsys):
     assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
 
 
+def test_half_moon_refuses_a_second_row_of_one_name(tmp_path):
+    with pytest.raises(ValueError, match="heat has a row already"):
+        run(half_moon, f"--workdir={tmp_path}", "--methods=drift,heat")
+
+
 def test_half_moon_needs_no_further_methods(tmp_path):
     settings = {"seed": 0, "data_seed": 0, "base_epochs": 20}
     fields, _ = next(half_moon.models(pdejax.load_dataset("moons"), tmp_path, [], (), settings))

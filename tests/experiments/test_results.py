@@ -38,7 +38,7 @@ def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, mon
     path = tmp_path / "new" / "table.jsonl"
     for seed, clean in ((0, 0.1), (1, 0.6), (0, 0.5)):
         rows = [{"Method": "a", "Seed": seed, "Clean": clean, "Minutes": 2.0}]
-        records.save(str(path), "compare", rows, "A caption.", {"Clean": 100})
+        records.Recorder(str(path)).save("compare", rows, "A caption.", {"Clean": 100})
     first = json.loads(path.read_text().splitlines()[0])
     assert first["command"] == "python -m experiments.compare '--methods=a b'"
 
@@ -53,3 +53,21 @@ def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, mon
     assert "A caption. 95% intervals reach ±9.8 for Clean. Seeds 0 to 1;" in found.source("Clean")
     with pytest.raises(ValueError, match="has no row 'b'"):
         found.cell("b", "Clean")
+
+
+def test_a_later_audit_stands_whatever_its_level(tmp_path):
+    recorder = records.Recorder(str(tmp_path / "table.jsonl"))
+    for level, audited in (("quick", 0.4), ("standard", 0.1), ("quick", 0.3)):
+        row = {"Method": "a", "Seed": 0, f"Audited ({level}), 4": audited, "Audited, 8": 0.0}
+        recorder.save("compare", [row], "", {})
+        found = results.Records(tmp_path / "table.jsonl")
+        assert found.mean("a", "Audited") == pytest.approx(100 * audited)
+
+
+def test_a_record_names_each_commit_whose_runs_it_may_have_reused(tmp_path, monkeypatch):
+    path = tmp_path / "table.jsonl"
+    for commit, record in (("aaa", None), ("aaa", None), ("bbb", str(path))):
+        monkeypatch.setattr(records, "commit", lambda commit=commit: commit)
+        records.Recorder(record, tmp_path / "runs").save("x", [{"Row": "a", "Seed": 0}], "", {})
+    assert len(records.read(path)[0]["earlier"]) == 1
+    assert "commit aaa, bbb;" in results.Records(path).origin()
