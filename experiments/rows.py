@@ -47,18 +47,20 @@ def configure(
     return configs
 
 
-def cost(run: Run) -> dict[str, float]:
+def cost(run: Run) -> dict[str, float | None]:
     """The training time, base stage included, and what 200 epochs of the main stage would take.
 
-    The estimate is for 50,000 examples, at the pace of the fastest stretch between two logs.
+    The estimate is for 50,000 examples, at the pace of the fastest stretch between two logs. A run
+    with one log has none, as its only stretch includes compiling.
     """
     base = Run.open(run.config.base_run).metrics() if run.config.base_run else []
     lines = [line for line in run.metrics() if line["stage"] == "main"]
     steps = np.diff([0, *(line["step"] for line in lines)])
     pace = min([line["seconds"] for line in lines] / steps) / run.config.stage.batch_size
+    hours = float(pace) * 200 * 50_000 / 3600
     return {
         "Minutes": sum(line["seconds"] for line in (*base, *run.metrics())) / 60,
-        "Hours for 200 epochs": float(pace) * 200 * 50_000 / 3600,
+        "Hours for 200 epochs": hours if len(lines) > 1 else None,
     }
 
 

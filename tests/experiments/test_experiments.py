@@ -4,6 +4,7 @@ import pytest
 
 import pdejax
 from experiments import cifar, compare, half_moon, results, theory
+from experiments.rows import cost
 from pdejax.cli import program
 from pdejax.training.run_folder import Run
 
@@ -111,3 +112,14 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
         run(compare, *arguments, "--methods=heat:weight=0.5", "--base_epochs=21")
     with pytest.raises(ValueError, match="--consistency has no effect"):
         run(compare, *arguments, "--consistency=1")
+
+
+def test_the_cost_of_200_epochs_leaves_out_compiling(moons_run, monkeypatch):
+    lines = [{"stage": "main", "step": 10, "seconds": 50.0}]
+    monkeypatch.setattr(Run, "metrics", lambda _: lines)
+    assert cost(Run.open(moons_run))["Hours for 200 epochs"] is None
+    lines.append({"stage": "main", "step": 30, "seconds": 7.2})
+    # 100,000 batches of 100, at 0.36 s each.
+    assert cost(Run.open(moons_run)) == pytest.approx(
+        {"Minutes": 57.2 / 60, "Hours for 200 epochs": 10}
+    )
