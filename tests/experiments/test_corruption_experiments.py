@@ -135,6 +135,7 @@ def test_coverage(table):
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
+@pytest.mark.slow
 def test_transfer(table):
     assert run(transfer, *table[1], "--transforms=blur") == 0
     found = rows(table[0] / "transfer.csv")

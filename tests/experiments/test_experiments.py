@@ -18,6 +18,7 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_half_moon(tmp_path, capsys):
     small = [
         "--num_seeds=1",
@@ -87,6 +88,7 @@ def test_theory(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
     methods = "--methods=natural,heat:weight=0.5,dropout"
     small = [
