@@ -54,12 +54,13 @@ def cost(run: Run) -> dict[str, float | None]:
     with one log has none, as its only stretch includes compiling.
     """
     base = Run.open(run.config.base_run).metrics() if run.config.base_run else []
-    lines = [line for line in run.metrics() if line["stage"] == "main"]
+    own = run.metrics()
+    lines = [line for line in own if line["stage"] == "main"]
     steps = np.diff([0, *(line["step"] for line in lines)])
     pace = min([line["seconds"] for line in lines] / steps) / run.config.stage.batch_size
     hours = float(pace) * 200 * 50_000 / 3600
     return {
-        "Minutes": sum(line["seconds"] for line in (*base, *run.metrics())) / 60,
+        "Minutes": sum(line["seconds"] for line in (*base, *own)) / 60,
         "Hours for 200 epochs": hours if len(lines) > 1 else None,
     }
 
