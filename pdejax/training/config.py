@@ -60,6 +60,11 @@ class Stage:
                 f"{prefix}batch_size={self.batch_size} must be a multiple of "
                 f"{prefix}group_size={self.group_size}; change either."
             )
+        if self.schedule == "step" and self.warmup >= 0.5:
+            raise ValueError(
+                f"{prefix}schedule=step drops the rate half-way, so with {prefix}warmup="
+                f"{self.warmup:g} it never reaches its peak; choose a warmup below 0.5."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

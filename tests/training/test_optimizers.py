@@ -62,6 +62,15 @@ def test_warmup_rises_to_the_peak_and_a_single_step_has_it(schedule):
     np.testing.assert_allclose(optimizers.learning_rates(stage, 1), [0.1])
 
 
+def test_a_warmup_that_the_step_schedule_would_cut_short_is_refused():
+    with pytest.raises(ValueError, match=r"base_warmup=0\.5 it never reaches its peak"):
+        Stage(warmup=0.5).validate("base_")
+    for stage in (Stage(warmup=0.49), Stage(schedule="cosine", warmup=0.9)):
+        stage.validate()
+        peaks = [optimizers.learning_rates(stage, steps).max() for steps in (1, 2, 3, 7, 100)]
+        np.testing.assert_allclose(peaks, stage.learning_rate, rtol=1e-5)
+
+
 @pytest.mark.parametrize("batch_size", [16, 128, 512])
 @pytest.mark.parametrize(("shape", "steps"), [((8, 8, 3), 300), ((5,), 2000)])
 def test_a_small_set_gets_its_steps_at_any_batch_size(batch_size, shape, steps, tmp_path):
