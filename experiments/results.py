@@ -35,7 +35,8 @@ class Records:
         self.rows: dict[str, dict[int, list[tuple[str, Any]]]] = {}  # The latest figures first.
         for row in (row for line in self.lines for row in line["rows"]):
             seeds = self.rows.setdefault(next(iter(row.values())), {})
-            seeds[row["Seed"]] = [*row.items(), *seeds.get(row["Seed"], [])]
+            measured = [(title, value) for title, value in row.items() if value is not None]
+            seeds[row["Seed"]] = [*measured, *seeds.get(row["Seed"], [])]
 
     def values(self, row: str, column: str) -> np.ndarray:
         """One for each seed, with fractions in percent. `column` is how the title begins."""
@@ -49,7 +50,10 @@ class Records:
         return np.array(found) * (1 if column.startswith(_AS_THEY_ARE) else 100)
 
     def mean(self, row: str, column: str) -> float:
-        return float(self.values(row, column).mean())
+        values = self.values(row, column)
+        if not len(values):
+            raise ValueError(f"{self.path.name} has no figure {column!r} for {row!r}.")
+        return float(values.mean())
 
     def cell(self, row: str, column: str) -> str:
         """The mean, and the deviation if there are several seeds."""

@@ -55,6 +55,15 @@ def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, mon
         found.cell("b", "Clean")
 
 
+def test_a_figure_that_was_not_measured_is_never_a_number(tmp_path):
+    path = tmp_path / "table.jsonl"
+    records.Recorder(str(path)).save("compare", [{"Method": "a", "Seed": 0, "Hours": None}], "", {})
+    found = results.Records(path)
+    assert found.cell("a", "Hours") == "not run"
+    with pytest.raises(ValueError, match="has no figure 'Hours' for 'a'"):
+        found.mean("a", "Hours")
+
+
 def test_a_later_audit_stands_whatever_its_level(tmp_path):
     recorder = records.Recorder(str(tmp_path / "table.jsonl"))
     for level, audited in (("quick", 0.4), ("standard", 0.1), ("quick", 0.3)):
