@@ -152,7 +152,7 @@ def _audit(
         broken = ~run(_predict, victim, found, labels[rows], check_keys[rows])[1]
         robust[rows[broken]], adversarial[rows[broken]] = False, found[broken]
         counts[name] += int(broken.sum())
-    notes += diagnosis.examine_counts(counts, len(x))
+    notes += diagnosis.examine_counts(counts, len(x), float(threat.epsilon))
     return Audit(robust, correct, adversarial, counts, tuple(notes))
 
 

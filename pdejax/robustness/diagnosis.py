@@ -75,14 +75,14 @@ def examine_gradients(
     return victim, notes
 
 
-def examine_counts(counts: dict[str, int], total: int) -> list[str]:
+def examine_counts(counts: dict[str, int], total: int, epsilon: float) -> list[str]:
     """What it means if the search without gradients found what those with them missed."""
     if counts.get("square", 0) <= 0.002 * total or next(iter(counts)) == "square":
         return []
     doubt = "" if "grid" in counts else ", and an attack made for it may break more"
     return [
         f"Square, which uses no gradient, broke {counts['square']} of {total} examples that the "
-        f"gradient attacks missed. The model's gradients mislead{doubt}."
+        f"gradient attacks missed at epsilon={epsilon:.3g}. The model's gradients mislead{doubt}."
     ]
 
 

@@ -87,7 +87,7 @@ DISGUISES = {
     "scaled": (lambda fn, x: 1e4 * fn(x), "cross-entropy has zero gradients"),
     "rounded": (lambda fn, x: fn(jnp.round(x * 255) / 255), "zero or undefined gradients"),
     "probabilities": (lambda fn, x: jax.nn.softmax(200 * fn(x)), "outputs are probabilities"),
-    "cast": (lambda fn, x: fn((x * 255 + 0.5).astype(jnp.uint8) / 255), "Square, which uses no"),
+    "cast": (lambda fn, x: fn((x * 255 + 0.5).astype(jnp.uint8) / 255), "missed at epsilon=0.0039"),
 }
 
 
