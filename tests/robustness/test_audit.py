@@ -87,7 +87,7 @@ DISGUISES = {
     "scaled": (lambda fn, x: 1e4 * fn(x), "cross-entropy has zero gradients"),
     "rounded": (lambda fn, x: fn(jnp.round(x * 255) / 255), "zero or undefined gradients"),
     "probabilities": (lambda fn, x: jax.nn.softmax(200 * fn(x)), "outputs are probabilities"),
-    "cast": (lambda fn, x: fn((x * 255 + 0.5).astype(jnp.uint8) / 255), "missed at epsilon=0.0039"),
+    "cast": (lambda fn, x: fn((x * 255 + 0.5).astype(jnp.uint8) / 255), "Square, which uses no"),
 }
 
 
@@ -108,6 +108,8 @@ def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name):
     assert (disguised(attacked).argmax(1) == labels).sum() > truth.sum() + 1
     assert found.robust.sum() <= truth.sum() + (2 if name == "cast" else 0)
     assert any(note in warning for warning in found.warnings)
+    if name == "cast":
+        assert any("missed at epsilon=0.0039" in warning for warning in found.warnings)
 
 
 def test_noise_in_the_forward_pass_is_averaged_away():
