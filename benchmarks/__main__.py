@@ -17,10 +17,10 @@ import numpy as np
 import pdejax
 from benchmarks import problems, reference, report
 from benchmarks.harness import Side, Timing, race
+from pdejax._util import checks
+from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Split
-from pdejax.ops import checks
-from pdejax.ops.options import option
 
 _MODES = {
     "eager": "PyTorch",

@@ -11,9 +11,9 @@ from typing import Any
 
 from benchmarks import problems, report
 from benchmarks.harness import Side, race
+from pdejax._util import checks
+from pdejax._util.options import option
 from pdejax.cli import flags, program
-from pdejax.ops import checks
-from pdejax.ops.options import option
 
 _PAPER_STEPS = 200 * (50_000 // 128)
 

@@ -13,10 +13,10 @@ from benchmarks import ours
 from benchmarks.harness import Work
 from benchmarks.problems import Problem, method_of
 from benchmarks.reference import NETWORK
+from pdejax._util import devices, keys
+from pdejax._util.losses import cross_entropy
 from pdejax.methods import Batch
 from pdejax.models import Weights
-from pdejax.ops import devices, keys
-from pdejax.ops.losses import cross_entropy
 
 _CHUNK = 16
 

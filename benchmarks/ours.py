@@ -12,11 +12,11 @@ import pdejax
 from benchmarks.harness import Work
 from benchmarks.problems import Problem, method_of
 from benchmarks.reference import NETWORK
+from pdejax._util import devices
+from pdejax._util.losses import cross_entropy
 from pdejax.data.augment import augmix as device_augmix
 from pdejax.data.dataset import as_float
 from pdejax.models import Network, Weights
-from pdejax.ops import devices
-from pdejax.ops.losses import cross_entropy
 from pdejax.training.classifier import Classifier
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, run_steps

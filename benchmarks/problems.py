@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.reference import NETWORK
+from pdejax._util import keys
 from pdejax.data import Split
 from pdejax.data.dataset import as_float
 from pdejax.methods import METHODS, Method
 from pdejax.methods.method import Examples
 from pdejax.models import Weights
-from pdejax.ops import keys
 
 Problem = dict[str, Any]
 

@@ -18,8 +18,8 @@ import numpy as np
 import pdejax
 from benchmarks import ours, problems, report
 from benchmarks.harness import Side, Work, peak_gigabytes, race
+from pdejax._util import checks, devices
 from pdejax.cli import flags, program
-from pdejax.ops import checks, devices
 from pdejax.training import loop
 from pdejax.training.presets import make_config
 from pdejax.training.train import train

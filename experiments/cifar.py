@@ -18,9 +18,9 @@ from typing import Any
 
 from experiments import published, records, rows
 from experiments.columns import Columns
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 from pdejax.reporting import tables
 
 

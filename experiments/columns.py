@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.cli import training_flags
 from pdejax.data import Dataset, scale
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
 from pdejax.training import corruption

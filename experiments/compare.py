@@ -14,10 +14,10 @@ from typing import Any
 
 from experiments import records, rows
 from experiments.columns import Columns
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.methods import METHODS
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 from pdejax.reporting import figures, sweeps, tables
 
 

@@ -17,10 +17,10 @@ from typing import Any
 from experiments import published, records, rows
 from experiments.columns import without_noises
 from experiments.published import PDE_PLUS_COLUMNS as COLUMNS
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 from pdejax.reporting import corruption as report
 from pdejax.reporting import figures, tables
 from pdejax.training import corruption

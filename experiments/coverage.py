@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments import records
+from pdejax._util import checks, devices, keys
 from pdejax.cli import flags, program
 from pdejax.cli.flags import Flag
 from pdejax.data.augment import SHIFTS
 from pdejax.data.dataset import as_float
 from pdejax.methods.pde_plus import PdePlus
-from pdejax.ops import checks, devices, keys
 from pdejax.reporting import figures, tables
 from pdejax.training.classifier import Classifier
 from pdejax.training.evaluation import Evaluation

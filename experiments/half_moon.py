@@ -19,12 +19,12 @@ import jax
 
 from experiments import published, records, rows
 from experiments.shared_base import natural_folder, natural_twin, train_on_shared_base
+from pdejax._util import checks, options
+from pdejax._util.options import option
+from pdejax._util.progress import progress_bar
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset, moons
 from pdejax.data.sources import load_dataset
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
-from pdejax.ops.progress import progress_bar
 from pdejax.reporting import boundaries, figures, sweeps, tables
 from pdejax.robustness.suite import LEVELS
 from pdejax.training import scoring

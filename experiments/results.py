@@ -15,8 +15,8 @@ import jinja2
 import numpy as np
 
 from experiments import published, records
+from pdejax._util import files
 from pdejax.cli import program
-from pdejax.ops import files
 from pdejax.reporting import figures, sweeps, tables
 
 ROOT = Path(__file__).resolve().parents[1]

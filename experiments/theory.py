@@ -19,12 +19,12 @@ from scipy import ndimage
 
 import pdejax
 from experiments.shared_base import train_on_shared_base
+from pdejax._util import checks
+from pdejax._util.options import option
+from pdejax._util.progress import progress_bar
+from pdejax._util.types import BatchedFn
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
-from pdejax.ops import checks
-from pdejax.ops.options import option
-from pdejax.ops.progress import progress_bar
-from pdejax.ops.types import BatchedFn
 from pdejax.reporting import figures, sweeps, tables
 from pdejax.training.classifier import restore
 from pdejax.training.evaluation import Evaluation

@@ -15,11 +15,11 @@ import jax
 import numpy as np
 
 from experiments import records, rows
+from pdejax._util import checks, keys, options
+from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Split
 from pdejax.data.augment import SHIFTS
-from pdejax.ops import checks, keys, options
-from pdejax.ops.options import option
 from pdejax.reporting import figures, tables
 from pdejax.training import scoring
 from pdejax.training.evaluation import Evaluation

@@ -12,10 +12,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from pdejax._util import options
 from pdejax.cli import flags, program, training_flags
 from pdejax.cli.flags import Flag
 from pdejax.data import Dataset
-from pdejax.ops import options
 from pdejax.reporting import corruption as corruption_report
 from pdejax.reporting import figures, robustness, tables
 from pdejax.training import corruption

@@ -10,9 +10,9 @@ class names and the input's shape go to model.jax.json.
 from pathlib import Path
 from typing import Any
 
+from pdejax._util import files
 from pdejax.cli import flags, training_flags
 from pdejax.cli.flags import Flag
-from pdejax.ops import files
 from pdejax.training.classifier import restore
 from pdejax.training.export import serialise
 from pdejax.training.run_folder import Run, write_json

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from pdejax.ops import checks, options
+from pdejax._util import checks, options
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from pdejax._util import files
 from pdejax.cli import flags, training_flags
 from pdejax.cli.flags import Flag
-from pdejax.ops import files
 from pdejax.reporting import tables
 from pdejax.training import scoring
 from pdejax.training.classifier import restore

@@ -7,11 +7,11 @@ from typing import Any
 
 import jax
 
+from pdejax._util import devices, files
 from pdejax.cli import flags
 from pdejax.cli.flags import Flag
 from pdejax.data import Dataset, sources
 from pdejax.data.readers.reading import Reading
-from pdejax.ops import devices, files
 from pdejax.training.signals import Stopped
 
 _DEBUG = {"Debugging": [Flag("traceback", bool, "Show an error with its whole traceback.")]}

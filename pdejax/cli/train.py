@@ -10,12 +10,12 @@ from typing import Any
 
 import jax
 
+from pdejax._util import checks, hosts, options
 from pdejax.cli import flags, program, training_flags
 from pdejax.cli.flags import Flag
 from pdejax.data import Dataset, scale
 from pdejax.data.readers.reading import listed
 from pdejax.methods import METHODS
-from pdejax.ops import checks, hosts, options
 from pdejax.reporting import tables
 from pdejax.training.config import Config
 from pdejax.training.presets import make_config

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from pdejax._util import checks
 from pdejax.data.corruptions.constants import ALIASES, BENCHMARK, CORRUPTIONS
 from pdejax.data.corruptions.corrupt import corrupt
 from pdejax.data.dataset import Split
 from pdejax.data.readers import images
 from pdejax.data.readers.arrays import map_npy
 from pdejax.data.readers.reading import listed
-from pdejax.ops import checks
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

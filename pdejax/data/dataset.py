@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pdejax.ops.types import AnyArray, Bounds
+from pdejax._util.types import AnyArray, Bounds
 
 Moments = tuple[tuple[float, ...], tuple[float, ...]]
 

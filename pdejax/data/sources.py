@@ -4,11 +4,11 @@ import dataclasses
 import os
 from pathlib import Path
 
+from pdejax._util import checks, options
 from pdejax.data.dataset import Dataset, Split
 from pdejax.data.moons import moons
 from pdejax.data.readers import arrays, cifar, download, folders, images, sheet, tables, tfds
 from pdejax.data.readers.reading import Reading
-from pdejax.ops import checks, options
 
 ACCEPTED = (
     "moons, cifar10, cifar100, tfds:NAME, or a path: CIFAR's files, a folder of images by class, "

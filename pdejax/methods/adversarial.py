@@ -5,13 +5,13 @@ from typing import Any
 
 from jax import lax
 
+from pdejax._util import checks
+from pdejax._util.options import option
+from pdejax._util.types import Bounds
 from pdejax.data.scale import default_epsilon
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
-from pdejax.ops import checks
-from pdejax.ops.options import option
-from pdejax.ops.types import Bounds
 from pdejax.robustness.pgd import pgd
 from pdejax.robustness.threat import NORMS, Threat
 

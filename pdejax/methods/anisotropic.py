@@ -6,12 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from pdejax._util import checks, options
+from pdejax._util.options import option
+from pdejax._util.types import PyTree
 from pdejax.data import Split
 from pdejax.data.dataset import principal_factor
 from pdejax.methods.heat import Heat
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
-from pdejax.ops.types import PyTree
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,13 +6,13 @@ import math
 import jax
 import jax.numpy as jnp
 
+from pdejax._util import checks
+from pdejax._util.losses import cross_entropy, log_mean_probability
+from pdejax._util.options import option
 from pdejax.data.augment import augmix
 from pdejax.methods.method import Batch, Examples, Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
-from pdejax.ops import checks
-from pdejax.ops.losses import cross_entropy, log_mean_probability
-from pdejax.ops.options import option
 
 _MIXTURE_FLOOR = 1e-7
 

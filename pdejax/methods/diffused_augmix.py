@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 
+from pdejax._util import checks, keys
+from pdejax._util.options import option
+from pdejax._util.rows import per_row
 from pdejax.methods.augmix import WithAugMix
 from pdejax.methods.method import Batch, Examples, Outcome, Situation
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
-from pdejax.ops import checks, keys
-from pdejax.ops.options import option
-from pdejax.ops.rows import per_row
 
 
 @dataclasses.dataclass(frozen=True)

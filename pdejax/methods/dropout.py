@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import jax
 
+from pdejax._util import keys, options
 from pdejax.methods.random_network import RandomNetwork
-from pdejax.ops import keys, options
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdejax._util import checks, keys
+from pdejax._util.losses import cross_entropy, log_mean_probability
+from pdejax._util.options import option
 from pdejax.data.scale import NOISE_STD
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
-from pdejax.ops import checks, keys
-from pdejax.ops.losses import cross_entropy, log_mean_probability
-from pdejax.ops.options import option
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdejax._util import checks
+from pdejax._util.losses import cross_entropy
+from pdejax._util.options import option
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
-from pdejax.ops import checks
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.options import option
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 
+from pdejax._util import checks
+from pdejax._util.options import option
+from pdejax._util.types import Bounds, PyTree
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
-from pdejax.ops import checks
-from pdejax.ops.options import option
-from pdejax.ops.types import Bounds, PyTree
 from pdejax.pde.loss import convection_diffusion_loss
 from pdejax.pde.probes import PROBES
 from pdejax.pde.stencil import OUTPUTS

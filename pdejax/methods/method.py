@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
+from pdejax._util import keys
+from pdejax._util.types import Bounds, PyTree, Scalar
 from pdejax.data import Dataset, Split
 from pdejax.data.augment import crop_and_flip
 from pdejax.models import Network, Weights
-from pdejax.ops import keys
-from pdejax.ops.types import Bounds, PyTree, Scalar
 
 
 class Situation(NamedTuple):

@@ -5,13 +5,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from pdejax._util import checks
+from pdejax._util.losses import cross_entropy
+from pdejax._util.options import option
+from pdejax._util.rows import per_row
 from pdejax.data.dataset import as_float
 from pdejax.methods.method import Batch, Examples, Method, Outcome
 from pdejax.models import Network, Weights
-from pdejax.ops import checks
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.options import option
-from pdejax.ops.rows import per_row
 
 
 @dataclasses.dataclass(frozen=True)

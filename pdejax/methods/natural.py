@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from pdejax._util.losses import cross_entropy
 from pdejax.methods.method import Batch, Method, Outcome, Situation
 from pdejax.models import Network, Weights
-from pdejax.ops.losses import cross_entropy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import jax
 
+from pdejax._util import checks, keys
+from pdejax._util.options import option
 from pdejax.methods.random_network import RandomNetwork
 from pdejax.models import Network
-from pdejax.ops import checks, keys
-from pdejax.ops.options import option
 
 
 @dataclasses.dataclass(frozen=True)

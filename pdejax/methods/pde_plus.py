@@ -7,6 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pdejax._util import checks, keys, options
+from pdejax._util.losses import cross_entropy
+from pdejax._util.options import option
+from pdejax._util.types import Bounds
 from pdejax.data.augment import SHIFTS
 from pdejax.data.dataset import as_float
 from pdejax.methods.augmix import WithAugMix
@@ -14,10 +18,6 @@ from pdejax.methods.method import Batch, Examples, Outcome, SideObjective, Situa
 from pdejax.models import Network, Weights
 from pdejax.models.diffusion import BLOCKS, DiffusionBlock
 from pdejax.models.noise import DIFFUSION, Noise
-from pdejax.ops import checks, keys, options
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.options import option
-from pdejax.ops.types import Bounds
 from pdejax.pde.coverage import coverage_loss
 
 _PAPER = {

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import jax
 
+from pdejax._util.rows import per_row
 from pdejax.methods.random_network import RandomNetwork
-from pdejax.ops.rows import per_row
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 
+from pdejax._util import checks, keys
+from pdejax._util.options import option
 from pdejax.data.scale import NOISE_STD
 from pdejax.methods.method import Situation
 from pdejax.methods.random_network import RandomNetwork
-from pdejax.ops import checks, keys
-from pdejax.ops.options import option
 
 
 @dataclasses.dataclass(frozen=True)

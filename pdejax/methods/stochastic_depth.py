@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import jax
 
+from pdejax._util import options
+from pdejax._util.rows import per_row
 from pdejax.methods.random_network import RandomNetwork
-from pdejax.ops import options
-from pdejax.ops.rows import per_row
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,8 +5,8 @@ import functools
 import flax.linen as nn
 import jax
 
+from pdejax._util import checks, keys
 from pdejax.models.layers import ConvNorm
-from pdejax.ops import checks, keys
 
 BLOCKS = ("light", "paper")
 

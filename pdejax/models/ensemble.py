@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import keys
-from pdejax.ops.losses import log_mean_probability
+from pdejax._util import keys
+from pdejax._util.losses import log_mean_probability
 
 
 class Ensemble(nn.Module):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.ops import conv_kernels
-from pdejax.ops.convolution import conv3x3
+from pdejax.kernels import conv_kernels
+from pdejax.kernels.convolution import conv3x3
 
 # All but ReLU are smooth, so that their exact and stochastic Laplacians agree.
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {

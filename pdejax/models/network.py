@@ -8,11 +8,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from pdejax._util.types import PyTree
 from pdejax.models.ensemble import Ensemble
 from pdejax.models.mlp import ResidualMLP
 from pdejax.models.noise import DIFFUSION, Noise
 from pdejax.models.resnet import ResNet
-from pdejax.ops.types import PyTree
 
 _RESNETS: dict[str, dict[str, Any]] = {
     **{f"resnet{6 * n + 2}": {"blocks": n} for n in (1, 2, 3, 5, 7, 9, 18)},

@@ -6,7 +6,7 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
-from pdejax.ops import keys
+from pdejax._util import keys
 
 # The collection that the features and scales of learned diffusion go to, and its layers' prefix.
 DIFFUSION = "diffusion"

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdejax.ops import checks, keys
-from pdejax.ops.rows import per_row
-from pdejax.ops.types import AnyArray, Scalar
+from pdejax._util import checks, keys
+from pdejax._util.rows import per_row
+from pdejax._util.types import AnyArray, Scalar
 
 # A constant for one example, or a function of `(x, t)` that returns one for each example.
 Coefficient: TypeAlias = Scalar | AnyArray | Callable[[jax.Array, jax.Array], jax.Array]

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks
-from pdejax.ops.types import PyTree, Scalar
+from pdejax._util import checks
+from pdejax._util.types import PyTree, Scalar
 
 
 def coverage_loss(

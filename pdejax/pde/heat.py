@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from pdejax.ops import checks
-from pdejax.ops.types import Scalar
+from pdejax._util import checks
+from pdejax._util.types import Scalar
 from pdejax.pde.loss import LossFn, convection_diffusion_loss
 
 

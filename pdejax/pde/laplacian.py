@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.types import AnyArray, BatchedFn, Scalar
+from pdejax._util import checks, chunking, keys
+from pdejax._util.types import AnyArray, BatchedFn, Scalar
 from pdejax.pde import probes
 from pdejax.pde.operator import curvature, exact_operator, stochastic_operator, values
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdejax.ops import checks, keys
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.types import AnyArray, PyTree, Scalar
+from pdejax._util import checks, keys
+from pdejax._util.losses import cross_entropy
+from pdejax._util.types import AnyArray, PyTree, Scalar
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients
 from pdejax.pde.stencil import OUTPUTS, Stencil

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.rows import per_row
-from pdejax.ops.second_order import curvature_sum
-from pdejax.ops.types import AnyArray, BatchedFn, Scalar
+from pdejax._util import checks, chunking, keys
+from pdejax._util.rows import per_row
+from pdejax._util.types import AnyArray, BatchedFn, Scalar
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients, Local
+from pdejax.pde.second_order import curvature_sum
 
 
 def exact_operator(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, chunking, keys
+from pdejax._util import checks, chunking, keys
 from pdejax.pde.coefficients import Sampler
 
 _SAMPLERS = {"gaussian": keys.normal_like, "rademacher": keys.rademacher_like}

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.foreign_convs import fast_in_loops
-from pdejax.ops.types import AnyArray, BatchedFn, Scalar
+from pdejax._util import checks, chunking, keys
+from pdejax._util.types import AnyArray, BatchedFn, Scalar
+from pdejax.kernels.foreign_convs import fast_in_loops
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients, root
 from pdejax.pde.operator import values

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.types import PyTree, Scalar
+from pdejax._util import checks, chunking, keys
+from pdejax._util.types import PyTree, Scalar
 from pdejax.pde.coefficients import Coefficients, Local, Sampler
 from pdejax.pde.operator import exact_diffusion, second_difference
 

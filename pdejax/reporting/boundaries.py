@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
+from pdejax._util.types import BatchedFn
 from pdejax.data import Dataset, Split
-from pdejax.ops.types import BatchedFn
 from pdejax.reporting.figures import panels
 
 _RESOLUTION = 200

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdejax.ops import files
+from pdejax._util import files
 
 
 def panels(

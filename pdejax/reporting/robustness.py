@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
+from pdejax._util import binomial
+from pdejax._util.types import BatchedFn
 from pdejax.data import Dataset, Split
 from pdejax.data.dataset import as_float
-from pdejax.ops import binomial
-from pdejax.ops.types import BatchedFn
 from pdejax.reporting import boundaries, tables
 from pdejax.reporting.figures import panels
 from pdejax.robustness.audit import Audit

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pdejax.ops import files
+from pdejax._util import files
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdejax.ops import keys
-from pdejax.ops.losses import cross_entropy
-from pdejax.ops.rows import per_row, where_rows
+from pdejax._util import keys
+from pdejax._util.losses import cross_entropy
+from pdejax._util.rows import per_row, where_rows
 from pdejax.robustness.margins import Best, margin, pick
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim

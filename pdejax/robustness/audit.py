@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdejax.ops import checks, chunking, devices, keys
-from pdejax.ops.losses import is_correct
-from pdejax.ops.progress import progress_bar
-from pdejax.ops.types import AnyArray, Bounds
+from pdejax._util import checks, chunking, devices, keys
+from pdejax._util.losses import is_correct
+from pdejax._util.progress import progress_bar
+from pdejax._util.types import AnyArray, Bounds
 from pdejax.robustness import diagnosis, suite
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim

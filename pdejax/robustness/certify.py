@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import ndtri
 
-from pdejax.ops import binomial, checks, chunking, devices, keys
-from pdejax.ops.foreign_convs import fast_in_loops
-from pdejax.ops.progress import progress_bar
-from pdejax.ops.types import AnyArray, Scalar
+from pdejax._util import binomial, checks, chunking, devices, keys
+from pdejax._util.progress import progress_bar
+from pdejax._util.types import AnyArray, Scalar
+from pdejax.kernels.foreign_convs import fast_in_loops
 from pdejax.robustness.victim import Victim
 
 _SELECTION_SAMPLES = 100

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdejax.ops.rows import row_norm
+from pdejax._util.rows import row_norm
 from pdejax.robustness.margins import margin
 from pdejax.robustness.victim import Victim
 

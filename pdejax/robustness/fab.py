@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.ops.rows import per_row, row_norm, where_rows
+from pdejax._util.rows import per_row, row_norm, where_rows
 from pdejax.robustness.margins import clearly_wrong, pick
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim

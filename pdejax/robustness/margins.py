@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops.rows import where_rows
+from pdejax._util.rows import where_rows
 from pdejax.robustness.victim import Victim
 
 # A search goes on until a wrong class leads by this share of the largest logit, so that its

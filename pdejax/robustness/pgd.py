@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.losses import cross_entropy, in_range
-from pdejax.ops.rows import per_row
-from pdejax.ops.types import AnyArray, Bounds, Scalar
+from pdejax._util import checks, chunking, keys
+from pdejax._util.losses import cross_entropy, in_range
+from pdejax._util.rows import per_row
+from pdejax._util.types import AnyArray, Bounds, Scalar
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim
 

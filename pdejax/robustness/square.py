@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdejax.ops import keys
+from pdejax._util import keys
 from pdejax.robustness.margins import Best
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from pdejax.ops import checks
+from pdejax._util import checks
 from pdejax.robustness import apgd, grid
 from pdejax.robustness.fab import Fab
 from pdejax.robustness.square import Square

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks
-from pdejax.ops.types import AnyArray, Scalar
+from pdejax._util import checks
+from pdejax._util.types import AnyArray, Scalar
 from pdejax.robustness.threat import NORMS
 
 

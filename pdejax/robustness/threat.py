@@ -5,9 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops import checks, keys
-from pdejax.ops.rows import per_row, row_norm, unit_rows
-from pdejax.ops.types import Bounds, Scalar
+from pdejax._util import checks, keys
+from pdejax._util.rows import per_row, row_norm, unit_rows
+from pdejax._util.types import Bounds, Scalar
 
 NORMS = ("linf", "l2")
 

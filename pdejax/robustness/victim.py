@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdejax.ops import checks
-from pdejax.ops.foreign_convs import fast_in_loops
-from pdejax.ops.losses import log_mean_probability
-from pdejax.ops.rewriting import rewrite
+from pdejax._util import checks
+from pdejax._util.losses import log_mean_probability
+from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.kernels.rewriting import rewrite
 
 # Maps `[B, C]` logits to `[B]` values that an attack tries to raise.
 Objective = Callable[[jax.Array], jax.Array]

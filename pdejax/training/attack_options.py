@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.data import Dataset, scale
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 from pdejax.robustness.certify import check_budget
 from pdejax.robustness.threat import NORMS, Threat
 from pdejax.training import scoring

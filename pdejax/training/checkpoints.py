@@ -13,9 +13,9 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from pdejax._util import files
+from pdejax._util.types import PyTree
 from pdejax.models import Weights
-from pdejax.ops import files
-from pdejax.ops.types import PyTree
 from pdejax.training.step import State
 
 _KEPT = 2

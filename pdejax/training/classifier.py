@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pdejax._util import checks, chunking, keys
+from pdejax._util.losses import log_mean_probability
+from pdejax._util.types import AnyArray, Bounds
 from pdejax.data.dataset import as_float
 from pdejax.models import Network, Weights
-from pdejax.ops import checks, chunking, keys
-from pdejax.ops.losses import log_mean_probability
-from pdejax.ops.types import AnyArray, Bounds
 from pdejax.training.run_folder import Run
 
 

@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.data.readers.reading import Reading
 from pdejax.methods import METHODS, Method, name_of
 from pdejax.models import MODELS
 from pdejax.models.layers import ACTIVATIONS
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 
 PRESETS = ("quick", "paper")
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from pdejax._util import checks
+from pdejax._util.options import option
+from pdejax._util.progress import progress_bar
 from pdejax.data import Dataset, corrupted
 from pdejax.data.corrupted import SEVERITIES, CorruptedSets
 from pdejax.data.corruptions.constants import BENCHMARK
-from pdejax.ops import checks
-from pdejax.ops.options import option
-from pdejax.ops.progress import progress_bar
 from pdejax.robustness.corruption_error import mce, relative_mce
 from pdejax.training import results, scoring
 from pdejax.training.config import Config

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
+from pdejax._util import chunking, devices
+from pdejax._util.progress import progress_bar
 from pdejax.data.dataset import as_float
 from pdejax.methods import name_of
-from pdejax.ops import chunking, devices
-from pdejax.ops.progress import progress_bar
 from pdejax.pde.probes import Estimate
 from pdejax.pde.solution import feynman_kac, solution_distance
 from pdejax.training import results

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from pdejax._util import hosts
+from pdejax._util.progress import progress_bar
 from pdejax.data import Split
 from pdejax.models import Weights
-from pdejax.ops import hosts
-from pdejax.ops.progress import progress_bar
 from pdejax.training import scoring, signals
 from pdejax.training.classifier import Classifier
 from pdejax.training.metrics import MetricsLog

@@ -4,7 +4,7 @@ import json
 import shutil
 from typing import Any, Self
 
-from pdejax.ops import files, hosts
+from pdejax._util import files, hosts
 from pdejax.training.run_folder import Run
 
 

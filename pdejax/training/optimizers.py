@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import optax
 
+from pdejax._util.types import PyTree
 from pdejax.models.noise import DIFFUSION
-from pdejax.ops.types import PyTree
 from pdejax.training.config import Stage
 
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from pdejax._util import checks, options
 from pdejax.data import Dataset, scale
 from pdejax.data.sources import locate
 from pdejax.methods import METHODS
 from pdejax.methods.method import Situation
-from pdejax.ops import checks, options
 from pdejax.training.config import PRESETS, Config, Stage
 
 # By flag name. A method's own `defaults` go on top, for its own stage.

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 import pdejax
+from pdejax._util import binomial, devices
 from pdejax.data.corruptions.constants import BENCHMARK
-from pdejax.ops import binomial, devices
 from pdejax.training.run_folder import Run, write_json
 
 # What was measured ("kind", "split", "num_examples", "settings"), and what came out.

@@ -10,11 +10,11 @@ from typing import Any
 
 import filelock
 
+from pdejax._util import files
+from pdejax._util.types import Bounds
 from pdejax.data import Dataset, Split
 from pdejax.data.dataset import checksum, input_moments
 from pdejax.models import Network
-from pdejax.ops import files
-from pdejax.ops.types import Bounds
 from pdejax.training.checkpoints import Checkpoints
 from pdejax.training.config import Config, Stage
 

@@ -8,10 +8,10 @@ import warnings
 import jax
 import numpy as np
 
+from pdejax._util import devices
 from pdejax.data import Split
 from pdejax.methods import Method
 from pdejax.models import Network, Weights
-from pdejax.ops import devices
 from pdejax.training import optimizers
 from pdejax.training.config import Stage
 from pdejax.training.run_folder import Run

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from pdejax._util import chunking, devices
+from pdejax._util.losses import cross_entropy, is_correct
+from pdejax._util.progress import progress_bar
 from pdejax.data import Split
 from pdejax.data.dataset import as_float
-from pdejax.ops import chunking, devices
-from pdejax.ops.losses import cross_entropy, is_correct
-from pdejax.ops.progress import progress_bar
 from pdejax.robustness.audit import Audit, audit
 from pdejax.robustness.pgd import pgd
 from pdejax.robustness.threat import Threat

@@ -12,13 +12,13 @@ import optax
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
+from pdejax._util import devices
+from pdejax._util.losses import is_correct
+from pdejax._util.types import Bounds, PyTree
 from pdejax.data.dataset import as_float
 from pdejax.methods import Batch, Method
 from pdejax.methods.method import Examples, SideObjective
 from pdejax.models import Network, Weights
-from pdejax.ops import devices
-from pdejax.ops.losses import is_correct
-from pdejax.ops.types import Bounds, PyTree
 from pdejax.training import optimizers
 from pdejax.training.config import Stage
 

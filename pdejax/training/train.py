@@ -9,12 +9,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from pdejax._util import hosts
 from pdejax.data import Dataset, Split
 from pdejax.data.dataset import hold_out
 from pdejax.methods import name_of
 from pdejax.methods.natural import Natural
 from pdejax.models.network import Weights, warm_start
-from pdejax.ops import hosts
 from pdejax.training.classifier import restore
 from pdejax.training.config import Config
 from pdejax.training.loop import train_stage

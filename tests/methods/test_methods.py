@@ -8,12 +8,12 @@ import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
 import pdejax
+from pdejax._util.options import option
 from pdejax.cli import main, training_flags
 from pdejax.data import Split
 from pdejax.methods import METHODS, Batch, Method
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
-from pdejax.ops.options import option
 from pdejax.training.attack_options import Attack, Certification
 from pdejax.training.evaluation import Evaluation
 from pdejax.training.presets import make_config

@@ -10,11 +10,11 @@ import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
 import pdejax
+from pdejax._util import devices
 from pdejax.data import Dataset, Split
 from pdejax.methods import METHODS, Batch
 from pdejax.methods.method import Examples
 from pdejax.models import Network, Weights
-from pdejax.ops import devices
 from pdejax.training.config import Stage
 from pdejax.training.presets import make_config
 from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps

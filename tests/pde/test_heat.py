@@ -10,7 +10,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as P
 
 import pdejax
-from pdejax.ops import devices
+from pdejax._util import devices
 from tests.support import approx, normal, slope
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
 
-from pdejax.ops.rows import row_norm
+from pdejax._util.rows import row_norm
 from pdejax.robustness import apgd, fab, suite
 from pdejax.robustness.threat import Threat
 from pdejax.robustness.victim import Victim

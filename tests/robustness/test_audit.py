@@ -10,8 +10,8 @@ import pytest
 from jax.tree_util import Partial
 
 import pdejax
+from pdejax._util.rows import row_norm
 from pdejax.data.dataset import as_float
-from pdejax.ops.rows import row_norm
 from pdejax.robustness import suite
 from tests.support import normal, uniform
 

@@ -9,8 +9,8 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import pdejax
-from pdejax.ops import devices
-from pdejax.ops.rows import row_norm
+from pdejax._util import devices
+from pdejax._util.rows import row_norm
 from pdejax.robustness.threat import Threat
 from pdejax.training import scoring
 from tests.support import normal, uniform

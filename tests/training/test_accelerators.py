@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pytest
 
+from pdejax._util import devices
 from pdejax.data.dataset import as_float
 from pdejax.methods import METHODS, Batch
 from pdejax.models import Network, resnet
 from pdejax.models.network import warm_start
-from pdejax.ops import devices
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, run_steps
 from tests.support import approx, uniform

@@ -3,11 +3,11 @@ import jax
 import numpy as np
 import pytest
 
+from pdejax._util import devices
+from pdejax._util.losses import cross_entropy
 from pdejax.methods.heat import Heat
 from pdejax.methods.natural import Natural
 from pdejax.models import Network
-from pdejax.ops import devices
-from pdejax.ops.losses import cross_entropy
 from pdejax.training.config import Stage
 from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps, usable_devices
 

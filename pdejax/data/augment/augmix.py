@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from pdejax._util.types import Scalar
 from pdejax.data.augment import ops
-from pdejax.ops.types import Scalar
 
 _MAX_DEPTH = 3
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pdejax.ops.types import PyTree
+from pdejax._util.types import PyTree
 
 
 def _autocontrast(image: jax.Array, _: jax.Array) -> jax.Array:

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
+from pdejax._util import checks, devices, keys
+from pdejax._util.types import AnyArray
 from pdejax.data.corruptions import filters
 from pdejax.data.corruptions.constants import ALIASES, CORRUPTIONS
-from pdejax.ops import checks, devices, keys
-from pdejax.ops.types import AnyArray
 
 _CHUNK_PIXELS = 256 * 32 * 32  # Part of the seeding: another size would give other draws.
 _LARGE_FROM = 48

@@ -8,10 +8,10 @@ import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
+from pdejax._util import files
+from pdejax._util.progress import progress_bar
 from pdejax.data.readers.cifar import unpack
 from pdejax.data.readers.reading import Reading
-from pdejax.ops import files
-from pdejax.ops.progress import progress_bar
 
 _TIMEOUT_SECONDS = 30
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from pdejax._util import devices
+from pdejax._util.progress import progress_bar
 from pdejax.data.readers.reading import Reading, listed
-from pdejax.ops import devices
-from pdejax.ops.progress import progress_bar
 
 Shape = tuple[int, ...]
 

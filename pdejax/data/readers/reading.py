@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pdejax._util import checks, options
+from pdejax._util.options import option
 from pdejax.data.dataset import Dataset, Split, hold_out, sample
-from pdejax.ops import checks, options
-from pdejax.ops.options import option
 
 _TEST_SHARE = 0.2
 _NO_CLASS = ("-", "na", "n/a", "nan", "none", "null")

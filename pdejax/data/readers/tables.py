@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pdejax._util import checks
 from pdejax.data.dataset import Dataset
 from pdejax.data.readers import numerals
 from pdejax.data.readers.arrays import as_float32
 from pdejax.data.readers.reading import Reading, assemble, listed
 from pdejax.data.readers.sheet import MISSING, Sheet, read_sheet
-from pdejax.ops import checks
 
 _LABEL_NAMES = ("label", "class", "target")
 _INDEX_NAME = re.compile(r"|id|index|unnamed: [\d.]+", re.IGNORECASE)

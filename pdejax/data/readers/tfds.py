@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pdejax._util.progress import progress_bar
 from pdejax.data.dataset import Dataset
 from pdejax.data.readers import images
 from pdejax.data.readers.reading import Part, Reading, assemble, part_name, parts_to_read
-from pdejax.ops.progress import progress_bar
 
 _FORMAT = "array_record"
 

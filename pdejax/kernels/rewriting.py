@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from pdejax.ops.types import PyTree
+from pdejax._util.types import PyTree
 
 # Given a primitive's name and parameters: a function of its operands to call instead, or None.
 Rule = Callable[[str, dict[str, Any]], Callable[..., jax.Array] | None]

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pdejax.ops import checks
+from pdejax._util import checks
 
 
 def option(

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from pdejax.ops.types import Scalar
+from pdejax._util.types import Scalar
 
 
 def in_range(labels: jax.Array, num_classes: int) -> jax.Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from pdejax.ops.second_order import curvature_sum
+from pdejax.pde.second_order import curvature_sum
 from tests.support import normal
 
 pytestmark = pytest.mark.usefixtures("float64")

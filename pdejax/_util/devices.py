@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from pdejax.ops.types import PyTree
+from pdejax._util.types import PyTree
 
 AXIS = "devices"
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pdejax.ops import conv_kernels
+from pdejax.kernels import conv_kernels
 
 # The primitive's two operands are the roles other than its result, in this order.
 _ROLES = ("image", "kernel", "output")

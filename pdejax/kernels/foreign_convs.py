@@ -11,9 +11,9 @@ from typing import Any
 import jax
 from jax import lax
 
-from pdejax.ops import conv_kernels
-from pdejax.ops.rewriting import rewrite
-from pdejax.ops.types import PyTree
+from pdejax._util.types import PyTree
+from pdejax.kernels import conv_kernels
+from pdejax.kernels.rewriting import rewrite
 
 
 def fast_in_loops(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.ops import checks
-from pdejax.ops.types import PyTree
+from pdejax._util import checks
+from pdejax._util.types import PyTree
 
 # Input values in one pass. A CPU is fastest when a ResNet's activations stay in its cache,
 # which is at 8 CIFAR images; an accelerator needs hundreds to be busy.

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pdejax.ops import binomial, chunking, devices
+from pdejax._util import binomial, chunking, devices
 from tests.support import normal
 
 

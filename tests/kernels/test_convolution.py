@@ -8,9 +8,10 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from pdejax.ops import conv_kernels, devices
-from pdejax.ops.convolution import conv3x3
-from pdejax.ops.foreign_convs import fast_in_loops
+from pdejax._util import devices
+from pdejax.kernels import conv_kernels
+from pdejax.kernels.convolution import conv3x3
+from pdejax.kernels.foreign_convs import fast_in_loops
 from tests.support import normal
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pdejax.ops.types import AnyArray, Bounds, Scalar
+from pdejax._util.types import AnyArray, Bounds, Scalar
 
 
 def concrete(value: Any) -> np.ndarray | None:

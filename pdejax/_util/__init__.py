@@ -1,0 +1,1 @@
+"""Small helpers that every layer shares: checks, keys, chunking, options and progress."""

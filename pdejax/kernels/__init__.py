@@ -1,0 +1,1 @@
+"""The convolution primitive, its CPU code, and the rewriting of foreign convolutions."""

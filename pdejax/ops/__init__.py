@@ -1,1 +1,0 @@
-"""Building blocks with no knowledge of the rest: convolutions, chunking, keys, checks."""
