@@ -14,7 +14,7 @@ from benchmarks.harness import peak_gigabytes
 from pdejax.cli import flags, program, training_flags
 from pdejax.data.corruptions.constants import BENCHMARK
 from pdejax.reporting import tables
-from pdejax.training.results import hardware
+from pdejax.runs.results import hardware
 
 
 def work(given: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from benchmarks.reference import NETWORK
 from pdejax._util import devices, keys
 from pdejax._util.losses import cross_entropy
 from pdejax.methods import Batch
+from pdejax.methods.method import outcome, with_options
 from pdejax.models import Weights
 
 _CHUNK = 16
@@ -28,6 +29,7 @@ def stock_step(problem: Problem) -> Work:
     """
     devices.use_cores_as_devices()
     method, plain = method_of(problem), dataclasses.replace(NETWORK, tuned_convolution=False)
+    method = with_options(method, base=functools.partial(plain.logits, Weights(*problem["base"])))
     (params, stats), size = problem["weights"], problem["batch_size"]
     row_keys = keys.fold(jax.random.split(jax.random.fold_in(jax.random.key(0), 0), size), 1)
     shape = (-1, jax.local_device_count(), problem["group_size"])
@@ -40,8 +42,8 @@ def stock_step(problem: Problem) -> Work:
     sgd = optax.chain(optax.add_decayed_weights(1e-4), optax.sgd(0.1, 0.9))
 
     def loss(params: Any, x: jax.Array, labels: jax.Array, row_keys: jax.Array) -> jax.Array:
-        batch = Batch(x, labels, row_keys, (0.0, 1.0), plain.apply(*Weights(*problem["base"]), x))
-        return method.loss(method.adapt(plain), Weights(params, stats), batch).loss
+        batch = Batch(x, labels, row_keys, (0.0, 1.0))
+        return outcome(method, method.adapt(plain), Weights(params, stats), batch).loss
 
     @functools.partial(jax.pmap, axis_name="cores")
     def update(params: Any, state: Any, total: Any) -> Any:

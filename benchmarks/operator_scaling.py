@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import pdejax
 from pdejax.cli import program
 from pdejax.reporting import tables
-from pdejax.training.results import hardware
+from pdejax.runs.results import hardware
 
 
 def measure(dimension: int, num_probes: int) -> dict[str, Any]:

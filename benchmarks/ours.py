@@ -16,10 +16,12 @@ from pdejax._util import devices
 from pdejax._util.losses import cross_entropy
 from pdejax.data.augment import augmix as device_augmix
 from pdejax.data.dataset import as_float
-from pdejax.models import Network, Weights
-from pdejax.training.classifier import Classifier
-from pdejax.training.config import Stage
-from pdejax.training.step import Context, Plan, initial_state, run_steps
+from pdejax.methods.method import with_options
+from pdejax.models import Builtin, Weights
+from pdejax.models.classifier import Classifier
+from pdejax.training.runner import run_steps
+from pdejax.training.stage import Stage
+from pdejax.training.step import Trainer
 
 
 def waited(fn: Callable[[], Any], summary: Callable[[Any], Any] = np.asarray) -> Work:
@@ -48,20 +50,24 @@ def change(before: Any, after: Any) -> np.ndarray:
 def step(problem: Problem, bfloat16: bool = False) -> Work:
     devices.use_cores_as_devices()
     method, plain = method_of(problem), dataclasses.replace(NETWORK, model=problem["model"])
-    stage = Stage(batch_size=problem["batch_size"], group_size=problem["group_size"])
-    base = problem["base"] and Weights(*problem["base"])
-    network = dataclasses.replace(method.adapt(plain), bfloat16=bfloat16)
-    plan = Plan(network, plain if base else None, stage, (0.0, 1.0))
+    stage = Stage(
+        batch_size=problem["batch_size"], group_size=problem["group_size"], schedule="constant"
+    )
+    network = method.adapt(dataclasses.replace(plain, bfloat16=bfloat16))
+    if problem["base"]:
+        method = with_options(method, base=Classifier(Weights(*problem["base"]), plain).at_once())
+    trainer = Trainer.of(network, method, stage)
     mesh, steps = devices.mesh(None if jax.default_backend() == "cpu" else 1), problem["steps"]
-    context = Context(method, jax.random.key(0), problem["images"], problem["labels"], base)
-    state = initial_state(stage, method, Weights(*problem["weights"]))
-    context, state = devices.replicate((context, jax.device_get(state)), mesh)
+    state = jax.device_get(trainer.start(Weights(*problem["weights"])))
+    trainer, state, data, key = devices.replicate(
+        (trainer, state, (problem["images"], problem["labels"]), jax.random.key(0)), mesh
+    )
     rows = np.random.default_rng(0).integers(0, len(problem["labels"]), (steps, stage.batch_size))
-    rows[0], rates = np.arange(stage.batch_size), np.full(steps, 0.1, np.float32)
+    rows[0] = np.arange(stage.batch_size)
 
     def run(count: int) -> Any:
         nonlocal state
-        state, _ = run_steps(plan, mesh, state, context, rows.astype(np.int32), rates, count)
+        state, _ = run_steps(mesh, trainer, state, data, key, rows.astype(np.int32), count)
         return jax.block_until_ready(state).weights.params
 
     device = jax.devices()[0].device_kind
@@ -69,14 +75,14 @@ def step(problem: Problem, bfloat16: bool = False) -> Work:
 
 
 def classifier(problem: Problem) -> Classifier:
-    return Classifier(jax.device_put(Weights(*problem["weights"])), NETWORK, (0.0, 1.0))
+    return Classifier(jax.device_put(Weights(*problem["weights"])), NETWORK)
 
 
 def foreign_model(problem: Problem) -> Callable[[jax.Array], jax.Array]:
     """The same network as a plain function with stock convolutions."""
     network = dataclasses.replace(NETWORK, tuned_convolution=False)
     params, stats = jax.device_put(problem["weights"])
-    return lambda x: network.apply(params, stats, x)
+    return lambda x: network.apply(params, stats, x)[0]
 
 
 def attack_work(problem: Problem, attack: Callable[[Any, Any], Any]) -> Work:
@@ -117,9 +123,9 @@ def certify(problem: Problem) -> Work:
 def smooth_model(problem: Problem) -> tuple[Callable[[jax.Array], jax.Array], jax.Array]:
     """A function of a batch with SiLU activations, and that batch."""
     x = jax.random.uniform(jax.random.key(1), problem["shape"])
-    network = Network(problem["model"], x.shape[1:], 10, "silu")
+    network = Builtin(problem["model"], x.shape[1:], 10, "silu")
     params, stats = network.init(jax.random.key(0))
-    return lambda x: network.apply(params, stats, x)[:, : problem["outputs"]], x
+    return lambda x: network.apply(params, stats, x)[0][:, : problem["outputs"]], x
 
 
 def laplacian(problem: Problem) -> Work:

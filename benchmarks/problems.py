@@ -12,7 +12,7 @@ from pdejax._util import keys
 from pdejax.data import Split
 from pdejax.data.dataset import as_float
 from pdejax.methods import METHODS, Method
-from pdejax.methods.method import Examples
+from pdejax.methods.batch import Examples
 from pdejax.models import Weights
 
 Problem = dict[str, Any]
@@ -51,12 +51,9 @@ def training(
         jax.random.key(0),
         method_of(settings),
     )
-    rows = jnp.arange(batch_size)
     step_keys = jax.random.split(jax.random.fold_in(key, 0), batch_size)
     first = split[:batch_size]
-    examples = Examples(
-        jnp.asarray(first.inputs), jnp.asarray(first.labels), rows, step_keys, rows, 4
-    )
+    examples = Examples(jnp.asarray(first.inputs), jnp.asarray(first.labels), step_keys, 4)
     draws, row_keys = {"x": as_float(examples.inputs())}, examples.loss_keys()
     if method == "heat":
         draws["probe"] = keys.normal_like(keys.fold(keys.fold(row_keys, 0), 0), draws["x"])
@@ -71,7 +68,7 @@ def training(
         chosen.adapt(plain).init(key),
         **settings,
         group_size=group_size or batch_size,
-        base=tuple(jax.device_get(plain.init(key))) if chosen.needs_base else None,
+        base=tuple(jax.device_get(plain.init(key))) if method == "heat" else None,
         draws=jax.device_get(draws),
     )
 

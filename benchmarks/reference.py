@@ -5,10 +5,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from pdejax.models import Network, Weights
+from pdejax.models import Builtin, Weights
 
-NETWORK = Network(
-    "resnet20", (32, 32, 3), 10, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+NETWORK = Builtin(
+    "resnet20",
+    (32, 32, 3),
+    10,
+    mean=(0.485, 0.456, 0.406),
+    std=(0.229, 0.224, 0.225),
+    bounds=(0.0, 1.0),
 )
 
 

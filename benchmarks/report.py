@@ -6,7 +6,7 @@ import jax
 
 from benchmarks.harness import Timing
 from pdejax.reporting import tables
-from pdejax.training import results
+from pdejax.runs import results
 
 
 def keep_off_accelerators() -> None:

@@ -20,9 +20,9 @@ from benchmarks import ours, problems, report
 from benchmarks.harness import Side, Work, peak_gigabytes, race
 from pdejax._util import checks, devices
 from pdejax.cli import flags, program
+from pdejax.runs.presets import make_config
+from pdejax.runs.train import train
 from pdejax.training import loop
-from pdejax.training.presets import make_config
-from pdejax.training.train import train
 
 _ROUNDS = 5
 
@@ -85,7 +85,7 @@ def data() -> str:
 
 def long_run() -> str:
     """The peak memory along 100,000 steps on half-moon, with a checkpoint every second."""
-    dataset, peaks, summarise = pdejax.load_dataset("moons"), [], loop._summarise
+    dataset, peaks, summarise = pdejax.load_dataset("moons"), [], loop._means
 
     def watch(logs: Any) -> dict[str, float]:
         peaks.append(peak_gigabytes())
@@ -95,7 +95,7 @@ def long_run() -> str:
         dataset, data="moons", method="natural", epochs=25_000, validation_size=100
     )
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.multiple(loop, _summarise=watch, _SECONDS_PER_SAVE=1))
+        stack.enter_context(mock.patch.multiple(loop, _means=watch, _SECONDS_PER_SAVE=1))
         train(config, dataset, stack.enter_context(tempfile.TemporaryDirectory()))
     shown = ", ".join(f"{peaks[len(peaks) * n // 10 - 1]:.3f}" for n in (1, 5, 10))
     return f"Peak GB after a tenth, a half and all of 100,000 steps: {shown}."

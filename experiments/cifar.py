@@ -36,7 +36,7 @@ def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
     columns: Columns = flags.take(Columns, given)
     record, dataset = given.pop("record", None), program.open_data(given)
-    if dataset.name not in published.HEAT:
+    if dataset.benchmark not in published.HEAT:
         raise ValueError(f"The paper's tables are on CIFAR-10 and CIFAR-100, not {dataset.name}.")
     claimed = {str(i + 1): figures for i, figures in enumerate(published.HEAT[dataset.name])}
     for number in chosen.rows:
@@ -72,7 +72,9 @@ FLAGS = {
         *flags.flags_of(Columns),
         records.FLAG,
     ],
-    **training_flags.groups(["heat"], without=("model", "weight", "diffusion", "seed", "base_run")),
+    **training_flags.groups(
+        ["heat"], without=("model", "weight", "diffusion", "seed", *training_flags.LENDERS)
+    ),
 }
 
 if __name__ == "__main__":

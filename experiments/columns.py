@@ -8,15 +8,15 @@ from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax.cli import training_flags
 from pdejax.data import Dataset, scale
+from pdejax.evaluation import corruption
+from pdejax.evaluation.attack_options import Attack
+from pdejax.evaluation.corruption import Benchmark
+from pdejax.evaluation.measurements import Measurement
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
-from pdejax.training import corruption
-from pdejax.training.attack_options import Attack
-from pdejax.training.config import Config
-from pdejax.training.corruption import Benchmark
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.results import Measurement
-from pdejax.training.run_folder import Run
+from pdejax.runs.config import Config
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.folder import Run
 
 _IMAGE_BALLS = (("linf", 4 / 255), ("linf", 8 / 255), ("l2", 0.5))
 _MOON_BALLS = (("linf", 0.2),)
@@ -62,7 +62,7 @@ class Columns:
 
     def measure(self, run: Run, dataset: Dataset) -> dict[str, float]:
         """Each accuracy under its title. Attacks that the run has already had are not repeated."""
-        evaluation = Evaluation(run, dataset, num_draws=self.num_draws)
+        evaluation = RunEvaluation(run, dataset, num_draws=self.num_draws)
         found = {"Clean": evaluation.clean()["accuracy"]}
         for norm, radius in (_IMAGE_BALLS if dataset.is_images else _MOON_BALLS)[: self.num_balls]:
             epsilon = scale.scaled(radius, dataset)
@@ -73,7 +73,7 @@ class Columns:
                 found[f"Audited ({self.audit}), {ball}"] = evaluation.accuracy(few, self.audit)
             found[f"PGD, {ball}"] = evaluation.accuracy(attack)
         if self.num_corrupted:
-            sets = Benchmark(num_corrupted=self.num_corrupted).sets(dataset, run.config, seed=0)
+            sets = Benchmark(num_corrupted=self.num_corrupted).sets(evaluation.sample, seed=0)
             (record,) = corruption.measure([evaluation], sets)
             evaluation.store(record)
             found |= {"Corrupted": record["accuracy"], **without_noises(record)}

@@ -21,12 +21,14 @@ from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
+from pdejax.data.facts import DataFacts
+from pdejax.evaluation import corruption
+from pdejax.evaluation.corruption import Benchmark
+from pdejax.evaluation.sample import select
 from pdejax.reporting import corruption as report
 from pdejax.reporting import figures, tables
-from pdejax.training import corruption
-from pdejax.training.corruption import Benchmark
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.presets import make_config
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.presets import make_config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,13 +74,14 @@ def work(given: dict[str, Any]) -> None:
     )
     dataset = program.open_data(given)
     configs = rows.configure(dataset, names, given, shared_defaults(dataset, given))
-    sets = benchmark.sets(dataset, configs[names[0]], seed=0)
+    origin = configs[names[0]].origin(DataFacts.of(dataset, dataset.train))
+    sets = benchmark.sets(select(dataset, origin, len(dataset.class_names)), seed=0)
     folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
     recorder = records.Recorder(path, folder)
 
     for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
         runs = [rows.train_row(name, configs[name], seed, dataset, folder) for name in names]
-        evaluations = [Evaluation(run, dataset, num_draws=num_draws) for run in runs]
+        evaluations = [RunEvaluation(run, dataset, num_draws=num_draws) for run in runs]
         found = corruption.measure(evaluations, sets)
         for name, evaluation, record in zip(names, evaluations, found, strict=True):
             evaluation.store(record)
@@ -95,9 +98,9 @@ def work(given: dict[str, Any]) -> None:
             measured.append(row | without_noises(record) | rows.cost(evaluation.run))
 
     caption = f"{report.origin(found[0])} mCE has the errors of {names[0]} as 100."
-    table = beside_published(measured, dataset.name)
+    table = beside_published(measured, dataset.benchmark or "")
     about = f"Measured: percent, mean ± deviation of {chosen.num_seeds} seed(s). {caption}"
-    if any(published.pde_plus(name, dataset.name) for name in names):
+    if any(published.pde_plus(name, dataset.benchmark or "") for name in names):
         about += " Published: ResNet-18 after 200 epochs, on the official files."
     table += f"\n\n{about}"
     tables.save(folder / "corruptions", table, measured)

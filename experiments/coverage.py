@@ -22,10 +22,10 @@ from pdejax.cli.flags import Flag
 from pdejax.data.augment import SHIFTS
 from pdejax.data.dataset import as_float
 from pdejax.methods.pde_plus import PdePlus
+from pdejax.models.classifier import Classifier
 from pdejax.reporting import figures, tables
-from pdejax.training.classifier import Classifier
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.run_folder import Run
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.folder import Run
 
 EXACT = math.sqrt(2 / math.pi)
 
@@ -49,7 +49,7 @@ def work(given: dict[str, Any]) -> None:
     if not isinstance(method, PdePlus) or method.placement == "none":
         raise ValueError(f"{run.folder} has no learned diffusion; train it with --method=pde_plus.")
     dataset = program.open_data(run.config.flat() | given)
-    evaluation = Evaluation(run, dataset)
+    evaluation = RunEvaluation(run, dataset)
     inputs = jnp.asarray(evaluation.split[:count].inputs)
     row_keys = keys.per_example(jax.random.key(0), len(inputs))
 

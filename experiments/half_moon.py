@@ -25,15 +25,15 @@ from pdejax._util.progress import progress_bar
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset, moons
 from pdejax.data.sources import load_dataset
+from pdejax.evaluation import scoring
+from pdejax.evaluation.attack_options import Attack
 from pdejax.reporting import boundaries, figures, sweeps, tables
 from pdejax.robustness.suite import LEVELS
-from pdejax.training import scoring
-from pdejax.training.attack_options import Attack
-from pdejax.training.config import Config
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.presets import make_config
-from pdejax.training.run_folder import Run
-from pdejax.training.train import train
+from pdejax.runs.config import Config
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.folder import Run
+from pdejax.runs.presets import make_config
+from pdejax.runs.train import train
 
 MEASURES = {"clean": "Clean", "audited": "Audited", "pgd": "PGD-20", "gap": "Train–test gap"}
 FIGURE_1 = ((0.01, 0.01), (0.1, 0.01), (0.1, 0.1))  # The paper's (λ, D).
@@ -57,7 +57,7 @@ def heat_name(weight: float, diffusion: float) -> str:
 
 def checked(run: Run, dataset: Dataset) -> scoring.Scorable:
     """The run's classifier, with its clean accuracy on record, and a warning if it collapsed."""
-    measured = Evaluation(run, dataset)
+    measured = RunEvaluation(run, dataset)
     measured.clean()
     return measured.fn
 
@@ -181,7 +181,8 @@ def work(given: dict[str, Any]) -> None:
 FLAGS = {
     "The experiment": [*flags.flags_of(Options), training_flags.preset("quick"), records.FLAG],
     **training_flags.groups(
-        ["heat"], without=("seed", "validation_size", "base_run", *training_flags.READING)
+        ["heat"],
+        without=("seed", "validation_size", *training_flags.LENDERS, *training_flags.READING),
     ),
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pdejax.cli.flags import Flag
 from pdejax.reporting.tables import Rows
-from pdejax.training import results
+from pdejax.runs import results
 
 FLAG = Flag("record", str, "Add the figures, the command and the commit to this JSON Lines file.")
 

@@ -12,15 +12,15 @@ from experiments.shared_base import natural_folder, train_on_shared_base
 from pdejax.cli import flags, training_flags
 from pdejax.data import Dataset
 from pdejax.methods.natural import Natural
-from pdejax.training.config import Config
-from pdejax.training.presets import make_config
-from pdejax.training.run_folder import Run
+from pdejax.runs.config import Config
+from pdejax.runs.folder import Run
+from pdejax.runs.presets import make_config
 
 # PDE+ with the same views, label smoothing and schedule, and no diffusion.
 CONTROL = "pde_plus:placement=none"
 
-TRAINING_FLAGS = training_flags.groups(without=("seed", "base_run"))
-_COMMON = ("seed", "base_run", "validation_size", *training_flags.READING)
+TRAINING_FLAGS = training_flags.groups(without=("seed", *training_flags.LENDERS))
+_COMMON = ("seed", *training_flags.LENDERS, "validation_size", *training_flags.READING)
 _ROW_FLAGS = training_flags.groups(without=_COMMON)
 
 
@@ -35,7 +35,7 @@ def configure(
     for row in rows:
         method, *own = re.sub("^control", CONTROL, row).split(":")
         plain = make_config(dataset, data=given["data"], method=method)
-        usable = set(plain.flat()) - (set() if plain.method.needs_base else {"warm_start"})
+        usable = plain.flat().keys() - plain.idle_options().keys()
         shared = {
             name: value for name, value in ((defaults or {}) | given).items() if name in usable
         }

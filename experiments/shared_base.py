@@ -6,11 +6,20 @@ import zlib
 from pathlib import Path
 
 from pdejax.data import Dataset
+from pdejax.data.facts import DataFacts
 from pdejax.methods.natural import Natural
-from pdejax.training.config import Config
-from pdejax.training.loop import BASE_MEND, Diverged
-from pdejax.training.run_folder import DataFacts, Run
-from pdejax.training.train import train
+from pdejax.runs.config import Config
+from pdejax.runs.folder import Run
+from pdejax.runs.train import train
+from pdejax.training.loop import BASE_HINT, Diverged
+
+# Options that format 1 lacked count only if they are set, so that its folders keep their names.
+_LATER_OPTIONS = {
+    **dict.fromkeys(("custom_method", "init", "class_weights", "keep_best")),
+    "label_smoothing": 0.0,
+    "robust_checks": 10,
+    "ema_decay": 0.0,
+}
 
 
 def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path) -> Run:
@@ -28,7 +37,7 @@ def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path) -> Run
     try:
         train(natural, dataset, base_dir)
     except Diverged as error:
-        raise dataclasses.replace(error, mend=BASE_MEND) from error
+        raise dataclasses.replace(error, hint=BASE_HINT) from error
     return train(config, dataset, workdir)
 
 
@@ -36,11 +45,17 @@ def natural_twin(config: Config) -> Config:
     """The natural run that trains the same network as the base stage of `config`."""
     assert config.base_stage is not None
     return dataclasses.replace(
-        config, method=Natural(), stage=config.base_stage, base_stage=None, warm_start=False
+        config,
+        method=Natural(),
+        stage=config.base_stage,
+        base_stage=None,
+        warm_start=False,
+        keep_best=None,
     )
 
 
 def natural_folder(natural: Config, parent: Path) -> Path:
     """Named by the run's settings, so that just those that agree on them share it."""
-    settings = json.dumps({**natural.flat(), "data": None})
-    return parent / f"natural_{natural.model}_{zlib.crc32(settings.encode()):08x}"
+    flat = natural.flat() | {"data": None}
+    settings = json.dumps({k: v for k, v in flat.items() if _LATER_OPTIONS.get(k, ...) != v})
+    return parent / f"natural_{flat['model']}_{zlib.crc32(settings.encode()):08x}"

@@ -26,9 +26,9 @@ from pdejax._util.types import BatchedFn
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.reporting import figures, sweeps, tables
-from pdejax.training.classifier import restore
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.presets import make_config
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.loading import restore
+from pdejax.runs.presets import make_config
 
 # The grid covers the square of this half-width around the moons. The base classifier counts as
 # undecided outside it, which gives it the compact support that the theorems ask for.
@@ -121,7 +121,7 @@ def measure(
     config = make_config(dataset, data="moons", method="heat", **settings)
     diffusion, final_time = (config.flat()[name] for name in ("diffusion", "final_time"))
     run = train_on_shared_base(config, dataset, workdir / f"heat_{diffusion:g}")
-    Evaluation(run, dataset).clean()  # Warns of a collapse.
+    RunEvaluation(run, dataset).clean()  # Warns of a collapse.
     base_fn, std = restore(run, "base"), (2 * diffusion * final_time) ** 0.5
     base, network = (Field.of(fn, chosen.grid_size) for fn in (base_fn, restore(run)))
     exact, vote = base.smoothed(std), Field((base.values > 0.5).astype(float)).smoothed(std)
@@ -194,7 +194,13 @@ FLAGS = {
     "The experiment": flags.flags_of(Options),
     **training_flags.groups(
         ["heat"],
-        without=("seed", "validation_size", "base_run", "diffusion", *training_flags.READING),
+        without=(
+            "seed",
+            "validation_size",
+            *training_flags.LENDERS,
+            "diffusion",
+            *training_flags.READING,
+        ),
     ),
 }
 

@@ -20,9 +20,9 @@ from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Split
 from pdejax.data.augment import SHIFTS
+from pdejax.evaluation import scoring
 from pdejax.reporting import figures, tables
-from pdejax.training import scoring
-from pdejax.training.evaluation import Evaluation
+from pdejax.runs.evaluation import RunEvaluation
 
 METHODS = ("pde_plus", "control")
 
@@ -34,7 +34,7 @@ class Options:
     seed: int = option(0, "Seeds the runs.", check=options.seed)
 
 
-def accuracies(evaluation: Evaluation) -> dict[str, float]:
+def accuracies(evaluation: RunEvaluation) -> dict[str, float]:
     """Every run meets the same draws of each transform."""
     split, found = evaluation.split, {"clean": evaluation.clean()["accuracy"]}
     row_keys = keys.per_example(jax.random.key(0), len(split))
@@ -55,7 +55,9 @@ def work(given: dict[str, Any]) -> None:
     configs, recorder = rows.configure(dataset, list(pairs), given), records.Recorder(path, folder)
 
     for row, config in configs.items():
-        evaluation = Evaluation(rows.train_row(row, config, chosen.seed, dataset, folder), dataset)
+        evaluation = RunEvaluation(
+            rows.train_row(row, config, chosen.seed, dataset, folder), dataset
+        )
         (name, view), found = pairs[row], accuracies(evaluation)
         found["unseen"] = float(np.mean([found[other] for other in SHIFTS if other != view]))
         measured.append({"Trained": f"{view}: {name}", "Seed": chosen.seed} | found)
@@ -81,7 +83,9 @@ FLAGS = {
         training_flags.preset("quick"),
         records.FLAG,
     ],
-    **training_flags.groups(["pde_plus"], without=("seed", "base_run", "view", "jitter_std")),
+    **training_flags.groups(
+        ["pde_plus"], without=("seed", *training_flags.LENDERS, "view", "jitter_std")
+    ),
 }
 
 if __name__ == "__main__":

@@ -7,9 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pdejax.api.evaluation import evaluate
+    from pdejax.api.training import train
     from pdejax.data.corruptions.corrupt import corrupt
     from pdejax.data.sources import load_dataset
+    from pdejax.methods.method import Method
     from pdejax.models.diffusion import DiffusionBlock
+    from pdejax.models.model import Model
     from pdejax.pde.coverage import coverage_loss
     from pdejax.pde.heat import heat_loss
     from pdejax.pde.laplacian import (
@@ -25,17 +29,21 @@ if TYPE_CHECKING:
     from pdejax.robustness.certify import certify
     from pdejax.robustness.pgd import fgsm, pgd
     from pdejax.robustness.theory import theorem2_radius, theorem3_bound
-    from pdejax.training.classifier import load_model
+    from pdejax.runs.loading import load_model
+    from pdejax.training.own_loop import method_loss, trainer
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DiffusionBlock",
+    "Method",
+    "Model",
     "audit",
     "certify",
     "convection_diffusion_loss",
     "corrupt",
     "coverage_loss",
+    "evaluate",
     "exact_laplacian",
     "exact_operator",
     "feynman_kac",
@@ -45,19 +53,26 @@ __all__ = [
     "hutchinson_laplacian",
     "load_dataset",
     "load_model",
+    "method_loss",
     "pgd",
     "solution_distance",
     "stochastic_laplacian",
     "stochastic_operator",
     "theorem2_radius",
     "theorem3_bound",
+    "train",
+    "trainer",
 ]
 
 # Each name loads on first use, so that nobody waits for Flax, or `pdejax --help` for JAX.
 _MODULES = {
+    "api.evaluation": ["evaluate"],
+    "api.training": ["train"],
     "data.corruptions.corrupt": ["corrupt"],
     "data.sources": ["load_dataset"],
+    "methods.method": ["Method"],
     "models.diffusion": ["DiffusionBlock"],
+    "models.model": ["Model"],
     "pde.coverage": ["coverage_loss"],
     "pde.heat": ["heat_loss"],
     "pde.laplacian": [
@@ -73,7 +88,8 @@ _MODULES = {
     "robustness.certify": ["certify"],
     "robustness.pgd": ["fgsm", "pgd"],
     "robustness.theory": ["theorem2_radius", "theorem3_bound"],
-    "training.classifier": ["load_model"],
+    "runs.loading": ["load_model"],
+    "training.own_loop": ["method_loss", "trainer"],
 }
 
 

@@ -87,3 +87,18 @@ def moons_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moons") / "run"
     support.train_moons(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_images():
+    """48 and 12 images of 8×8 pixels, in which the brightest channel gives the class away."""
+    import pdejax
+
+    return pdejax.load_dataset(support.ROOT / "tests/fixtures/format1/resnet_heat/images.npz")
+
+
+@pytest.fixture
+def rank_promotion():
+    """For other libraries' layers, which broadcast as JAX does by default."""
+    with jax.numpy_rank_promotion("allow"):
+        yield

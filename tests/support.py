@@ -9,9 +9,9 @@ import pytest
 
 import pdejax
 from benchmarks import reference
-from pdejax.training.classifier import Classifier
-from pdejax.training.presets import make_config
-from pdejax.training.train import train
+from pdejax.models.classifier import Classifier
+from pdejax.runs.presets import make_config
+from pdejax.runs.train import train
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("PDEJAX_SHARED", ROOT.parent / "shared"))
@@ -38,7 +38,20 @@ def write_cifar10(folder, per_file=20):
 
 def reference_resnet(path):
     """Our ResNet-20 with the weights of a PyTorch one."""
-    return Classifier(jax.device_put(reference.read_weights(path)), reference.NETWORK, (0.0, 1.0))
+    return Classifier(jax.device_put(reference.read_weights(path)), reference.NETWORK)
+
+
+class Linear:
+    """Stands in for a `Network`, and keeps the inputs that it was last trained on."""
+
+    returns_moments = True
+
+    def apply(self, params, state, x, key=None, train=False):
+        self.seen = x if train else getattr(self, "seen", None)
+        return x @ params, state
+
+    def logits(self, weights, x):
+        return x @ weights.params
 
 
 def slope(xs, ys):

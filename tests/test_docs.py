@@ -1,6 +1,5 @@
 """The examples in the docs and the notebooks run, and the docs name what exists."""
 
-import importlib
 import re
 
 import chex
@@ -11,8 +10,9 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.cli import evaluate, export, predict, train
+from pdejax.cli import compare, evaluate, export, predict, train
 from pdejax.methods import METHODS
+from tests.models.zoo import nnx_fault
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,15 +28,6 @@ def run_examples(name, without=None):
         if without is None or without not in code:
             exec(code, names)
     return names
-
-
-def nnx_fault():
-    """NNX imports private names of jax, so the newest Flax can lag behind the newest jax."""
-    try:
-        importlib.import_module("flax.nnx")
-    except ImportError as error:
-        return f"Flax cannot import its own NNX under jax {jax.__version__}: {error}"
-    return None
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +70,7 @@ def test_the_readme_example(moons_run, monkeypatch):
     assert 0.5 < found.robust.mean() < found.correct.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["laplacians", "half_moon", "your_own_model", "learned_diffusion"])
 def test_a_notebook_runs_and_is_stored_with_its_plots(name, tiny_cifar, monkeypatch):
     def plots(notebook):
@@ -98,7 +90,7 @@ def test_every_export_method_and_flag_is_documented():
     manual = "".join(map(text, PAGES))
     names = {
         flag.name
-        for command in (train, evaluate, predict, export)
+        for command in (train, evaluate, compare, predict, export)
         for group in command.FLAGS.values()
         for flag in group
     }

@@ -9,7 +9,8 @@ import pdejax
 # Each is a module of this package with a docstring, `FLAGS` and `work`.
 _COMMANDS = {
     "train": "Train a classifier into a run folder, or resume one.",
-    "evaluate": "Measure what a run's classifier withstands.",
+    "evaluate": "Measure what a classifier withstands.",
+    "compare": "Put the results of finished runs in one table and plot.",
     "predict": "Label new files with a run's classifier.",
     "export": "Write a run's classifier for use without pdejax.",
 }

@@ -32,7 +32,7 @@ def flags_of(config: type, *, prefix: str = "", show_defaults: bool = True) -> l
     return [
         Flag(
             prefix + field.name,
-            hints[field.name],
+            str if hints[field.name] is Any else hints[field.name],  # Objects are for Python.
             field.metadata["help"],
             field.metadata["choices"],
             field.default if show_defaults else None,
@@ -49,16 +49,18 @@ def take(config: type, given: dict[str, Any]) -> Any:
     return built
 
 
-def any_of(config: type, given: Mapping[str, Any]) -> bool:
-    return any(field.name in given for field in options.fields(config))
-
-
 def parse(argv: Sequence[str], groups: Mapping[str, Sequence[Flag]]) -> dict[str, Any]:
     """The flags that `argv` gives, and no others.
 
     Each call has its own registry, so that any two programs can be imported side by side.
     """
-    known = {flag.name: flag for group in groups.values() for flag in group}
+    known: dict[str, Flag] = {}
+    for flag in (flag for group in groups.values() for flag in group):
+        other = known.setdefault(
+            flag.name, flag
+        )  # Methods may share a flag, if they read it alike.
+        if (other.kind, other.choices) != (flag.kind, flag.choices):
+            raise TypeError(f"Two flags of different kinds are named --{flag.name}; rename one.")
     registry = flags.FlagValues()
     for name, flag in known.items():
         special: Any = {bool: flags.DEFINE_boolean, list: flags.DEFINE_multi_string}

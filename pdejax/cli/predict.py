@@ -7,7 +7,6 @@ model's size, and a table's columns are matched by name.
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,11 @@ from scipy.special import softmax
 from pdejax._util import files
 from pdejax.cli import flags, training_flags
 from pdejax.cli.flags import Flag
+from pdejax.evaluation import scoring
 from pdejax.reporting import tables
-from pdejax.training import scoring
-from pdejax.training.classifier import restore
-from pdejax.training.run_folder import Run
-from pdejax.training.unlabelled import read_unlabelled
+from pdejax.runs.folder import Run, output_path
+from pdejax.runs.loading import restore
+from pdejax.runs.unlabelled import read_unlabelled
 
 FLAGS = {
     "Flags": [
@@ -28,6 +27,7 @@ FLAGS = {
         Flag("inputs", list, "A file or folder to label. These may also follow the flags, bare."),
         Flag("output", str, "The CSV file to write, instead of stdout."),
         Flag("probabilities", bool, "Add a column for each class."),
+        training_flags.MODEL,
         training_flags.NUM_DRAWS,
     ]
 }
@@ -35,9 +35,9 @@ FLAGS = {
 
 def work(given: dict[str, Any]) -> None:
     flags.require(given, "workdir", "inputs")
-    run, rows = Run.open(given["workdir"]), []
-    paths = [Path(text).expanduser() for text in given["inputs"]]
-    output = given.get("output") and Path(given["output"]).expanduser()
+    run, rows = Run.open(given["workdir"]).with_code(given.get("model")), []
+    paths = [files.local(text) for text in given["inputs"]]
+    output = given.get("output") and output_path(given["output"])
     if output and output.resolve() in [path.resolve() for path in paths]:
         raise ValueError(f"--output={output} is one of the inputs; choose another file.")
     fn, classes = restore(run, num_draws=given.get("num_draws")), run.data.class_names

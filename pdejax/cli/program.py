@@ -1,5 +1,6 @@
 """What every command and experiment does around its work: help, errors, JAX's options."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ from pdejax.data import Dataset, sources
 from pdejax.data.readers.reading import Reading
 from pdejax.training.signals import Stopped
 
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
+_SIZES = ("group_size", "batch_size", "num_examples", "num_draws", "image_size")
 _DEBUG = {"Debugging": [Flag("traceback", bool, "Show an error with its whole traceback.")]}
 
 
@@ -37,6 +40,8 @@ def run(
         given = flags.parse(argv, groups)
         traceback = given.pop("traceback", False)
         _cache_compilations()
+        if ":" in given.get("model", "") and "" not in sys.path:
+            sys.path.insert(0, "")  # A factory may be in the working folder, as under `python -m`.
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             work(given)
@@ -44,6 +49,11 @@ def run(
         if traceback:
             raise
         _say("error", error)
+        return 1
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if traceback or not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        _say("error", _out_of_memory(error, groups))
         return 1
     except Stopped as stop:
         _say("stopped", f"{stop}; the same command goes on from there.")
@@ -60,6 +70,15 @@ def open_data(given: Mapping[str, Any]) -> Dataset:
     if dataset.is_images:  # A small MLP would spend its time in keeping the devices in step.
         devices.use_cores_as_devices()
     return dataset
+
+
+def _out_of_memory(error: Exception, groups: Mapping[str, Sequence[Flag]]) -> str:
+    names = {flag.name for group in groups.values() for flag in group}
+    lower = " or ".join(f"--{name}" for name in _SIZES if name in names)
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"Out of memory{f' ({cause})' if cause else ''}. " + (
+        f"Lower {lower}." if lower else "Give fewer inputs at once."
+    )
 
 
 def _say(kind: str, message: object) -> None:

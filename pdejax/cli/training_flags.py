@@ -8,10 +8,14 @@ from pdejax.data.readers.reading import Reading
 from pdejax.data.sources import ACCEPTED
 from pdejax.methods import METHODS
 from pdejax.robustness.suite import LEVELS
-from pdejax.training.config import PRESETS, Config, Stage
+from pdejax.runs.config import PRESETS, Config
+from pdejax.training.stage import Stage
 
 DATA = Flag("data", str, f"One of {ACCEPTED}.")
 READING = tuple(flag.name for flag in flags_of(Reading))
+# The flags that take weights from another run, which an experiment arranges itself.
+LENDERS = ("base_run", "init")
+MODEL = Flag("model", str, "The package.module:factory of the run's model, if it is your own.")
 NUM_DRAWS = Flag(
     "num_draws",
     int,

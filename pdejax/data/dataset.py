@@ -12,6 +12,7 @@ from pdejax._util.types import AnyArray, Bounds
 
 Moments = tuple[tuple[float, ...], tuple[float, ...]]
 
+_UNLIKELY = 1e-5
 _IMAGE_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 
 
@@ -40,6 +41,10 @@ class Dataset:
         moments: The population's mean and standard deviation of each feature, if they are known.
         feature_names: Those of a table's columns, if it has a header.
         label_name: That of a table's label column.
+        benchmark: "moons", "cifar10", "cifar100" or "tiny-imagenet", if the reader recognised
+            that data set. Presets go by this, and never by `name`, which may be a file's.
+        source: Where it was read from, with the options in `reading`; None for arrays.
+        test_rows: If the test set was split off here, the places of its examples in the source.
     """
 
     name: str
@@ -49,6 +54,10 @@ class Dataset:
     moments: Moments | None = dataclasses.field(default=None, repr=False)
     feature_names: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
     label_name: str | None = dataclasses.field(default=None, repr=False)
+    benchmark: str | None = dataclasses.field(default=None, repr=False)
+    source: str | None = dataclasses.field(default=None, repr=False)
+    reading: Any = dataclasses.field(default=None, repr=False)
+    test_rows: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @property
     def is_images(self) -> bool:
@@ -77,28 +86,48 @@ def as_float(inputs: AnyArray) -> Any:
 
 def hold_out(split: Split, size: int, seed: int) -> tuple[Split, Split]:
     """Returns the rest and `size` examples drawn in proportion to the classes."""
-    if not 0 <= size < len(split):
-        raise ValueError(
-            f"Cannot hold out {size} of {len(split)} training examples; lower validation_size."
-        )
     if size == 0:
         return split, split[:0]
-    order = np.random.default_rng(seed).permutation(len(split))
+    rest, held = hold_out_rows(split.labels, size, seed)
+    return split[rest], split[held]
+
+
+def hold_out_rows(labels: np.ndarray, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the two parts that `hold_out` gives."""
+    if not 0 <= size < len(labels):
+        raise ValueError(
+            f"Cannot hold out {size} of {len(labels)} training examples; lower validation_size."
+        )
+    order = np.random.default_rng(seed).permutation(len(labels))
     # Spread each class evenly over [0, 1], so that every prefix has the classes' proportions.
-    position = np.empty(len(split))
-    for label in np.unique(split.labels):
-        members = np.flatnonzero(split.labels[order] == label)
+    position = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels[order] == label)
         position[members] = (np.arange(len(members)) + 0.5) / len(members)
     order = order[np.argsort(position, kind="stable")]
-    return split[np.sort(order[size:])], split[order[:size]]
+    return np.sort(order[size:]), order[:size]
 
 
-def mixed(split: Split) -> Split:
-    """`split`, shuffled if it is in order of class, so that its first examples stand for all."""
-    changes, classes = np.count_nonzero(np.diff(split.labels)), len(np.unique(split.labels))
-    if changes >= classes:
-        return split
-    return split[np.random.default_rng(0).permutation(len(split))]
+def mixed_order(labels: np.ndarray) -> np.ndarray:
+    """An order of rows in which the first examples stand for all.
+
+    That is the stored order, unless the classes of some prefix depart from those of the whole by
+    more than chance explains. Then it is a fixed shuffle.
+    """
+    from scipy.special import chdtrc  # Too slow to import with the package.
+
+    classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    size = len(labels)
+    is_sorted = np.count_nonzero(np.diff(numbers)) < len(classes)
+    for length in (size >> halvings for halvings in range(1, size.bit_length())):
+        expected = counts * length / size
+        # The chi-square test needs about five examples in a cell, so rare classes are pooled.
+        _, cells = np.unique(np.cumsum(expected) // 5, return_inverse=True)
+        due = np.bincount(cells, expected)
+        seen = np.bincount(cells[numbers[:length]], minlength=len(due))
+        statistic = ((seen - due) ** 2 / due.clip(5)).sum() / (1 - length / size)
+        is_sorted |= len(due) > 1 and chdtrc(len(due) - 1, statistic) < _UNLIKELY
+    return np.random.default_rng(0).permutation(size) if is_sorted else np.arange(size)
 
 
 def input_moments(split: Split) -> Moments:
@@ -118,19 +147,29 @@ def checksum(dataset: Dataset) -> str:
 
 
 def principal_factor(split: Split, rank: int) -> np.ndarray:
-    """L, with up to `rank` columns: `L Lᵀ` is the leading part of the covariance."""
+    """L, with up to `rank` columns: `L Lᵀ` is the leading part of the covariance.
+
+    Large inputs have more values than `sample` has rows. The components then come from the rows'
+    inner products, and the covariance is never formed.
+    """
     from scipy.linalg import eigh  # Too slow to import with the package.
 
-    rows = sample(split)
-    covariance = np.atleast_2d(np.cov(rows.reshape(len(rows), -1), rowvar=False))
-    size = len(covariance)
-    variances, axes = eigh(covariance, subset_by_index=(max(0, size - rank), size - 1))
+    inputs = sample(split)
+    rows = inputs.reshape(len(inputs), -1).astype(float)
+    rows -= rows.mean(0)
+    rows /= np.sqrt(max(1, len(rows) - 1))
+    wide = len(rows) < rows.shape[1]
+    products = rows @ rows.T if wide else rows.T @ rows
+    variances, axes = eigh(
+        products, subset_by_index=(max(0, len(products) - rank), len(products) - 1)
+    )
     if not variances[-1] > 0:
         raise ValueError("All training inputs are the same, so they have no covariance to follow.")
+    factor = rows.T @ axes if wide else axes * np.sqrt(variances.clip(0))
     # Solvers differ in sign.
-    axes *= np.sign(np.take_along_axis(axes, abs(axes).argmax(0)[None], 0))
-    factor = axes * np.sqrt(variances.clip(0))
-    return factor.reshape(*rows.shape[1:], -1).astype(np.float32)
+    factor *= np.sign(np.take_along_axis(factor, abs(factor).argmax(0)[None], 0))
+    factor = np.pad(factor, ((0, 0), (min(rank, len(factor)) - factor.shape[1], 0)))
+    return factor.reshape(*inputs.shape[1:], -1).astype(np.float32)
 
 
 def sample(split: Split) -> np.ndarray:

@@ -36,7 +36,7 @@ def sample(size: int, rng: np.random.Generator) -> Split:
 def moons(seed: int) -> Dataset:
     rng = np.random.default_rng(seed)
     train, test = sample(_TRAIN_SIZE, rng), sample(_TEST_SIZE, rng)
-    return Dataset("moons", train, test, ("upper", "lower"), (_MEAN, _STD))
+    return Dataset("moons", train, test, ("upper", "lower"), (_MEAN, _STD), benchmark="moons")
 
 
 def bayes_logits(x: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ def scale(dataset: Dataset) -> float:
 
     Vectors go by the lower quartile of their features' deviations, so that a radius wipes out few.
     """
-    if dataset.name == "moons":
+    if dataset.benchmark == "moons":
         return 1.0
     if dataset.bounds is not None:
         return dataset.bounds[1] - dataset.bounds[0]

@@ -3,12 +3,15 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
-from pdejax._util import checks, options
+from pdejax._util import checks, files, options
 from pdejax.data.dataset import Dataset, Split
 from pdejax.data.moons import moons
 from pdejax.data.readers import arrays, cifar, download, folders, images, sheet, tables, tfds
 from pdejax.data.readers.reading import Reading
+
+Source = str | os.PathLike[str] | tuple[Any, Any]
 
 ACCEPTED = (
     "moons, cifar10, cifar100, tfds:NAME, or a path: CIFAR's files, a folder of images by class, "
@@ -24,11 +27,11 @@ def locate(source: str | os.PathLike[str]) -> str:
         source in ("moons", *download.ARCHIVES) or source[:5] == "tfds:"
     ):
         return source
-    return str(Path(source).expanduser().absolute())
+    return str(files.local(source).absolute())
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: Source,
     *,
     seed: int = 0,
     label_column: str | int | None = None,
@@ -40,6 +43,7 @@ def load_dataset(
     Args:
         source: "moons", "cifar10", "cifar100", "tfds:NAME", or a path to CIFAR's files,
             Tiny-ImageNet, a folder of images by class, an `.npz` file, or a CSV or TSV table.
+            It may also be arrays: `(x, y)`, or `((x_train, y_train), (x_test, y_test))`.
             docs/data.md says how each is read.
         seed: Draws the half-moon points, or the stratified fifth that is the test set of a source
             without one.
@@ -62,11 +66,30 @@ def load_dataset(
     return read(source, reading)
 
 
-def read(source: str | os.PathLike[str], reading: Reading) -> Dataset:
+def read(source: Source, reading: Reading) -> Dataset:
     options.validate(reading)
+    if not isinstance(source, str | os.PathLike | tuple | list):
+        raise TypeError(
+            f"data must be a name, a path or a pair of arrays (x, y); got {type(source).__name__}."
+        )
+    located = None if isinstance(source, tuple | list) else locate(source)
+    if reading.label_column is not None and not is_table(located or ""):
+        raise ValueError(f"--label_column is for tables, and {located or 'this'} is none; drop it.")
+    if isinstance(source, tuple | list):
+        dataset = arrays.read_arrays(source, reading)
+    else:
+        dataset = _read_named(source, reading)
+    if reading.image_size is not None:
+        dataset = resized(dataset, reading.image_size, reading)
+    return dataclasses.replace(dataset, source=located, reading=reading)
+
+
+def is_table(source: str | os.PathLike[str]) -> bool:
+    return os.fspath(source).lower().endswith(sheet.SUFFIXES)
+
+
+def _read_named(source: str | os.PathLike[str], reading: Reading) -> Dataset:
     located = locate(source)
-    if reading.label_column is not None and not located.lower().endswith(sheet.SUFFIXES):
-        raise ValueError(f"--label_column is for tables, and {located} is none; drop it.")
     if located == "moons":
         dataset = moons(reading.data_seed)
     elif located.startswith("tfds:"):
@@ -80,7 +103,7 @@ def read(source: str | os.PathLike[str], reading: Reading) -> Dataset:
         raise ValueError(
             f"There is no data set or path {os.fspath(source)!r}.{hint} Give {ACCEPTED}."
         )
-    return dataset if reading.image_size is None else _resized(dataset, reading.image_size, reading)
+    return dataset
 
 
 def _read_path(path: Path, reading: Reading) -> Dataset:
@@ -98,7 +121,7 @@ def _read_path(path: Path, reading: Reading) -> Dataset:
     return dataset
 
 
-def _resized(dataset: Dataset, size: int, reading: Reading) -> Dataset:
+def resized(dataset: Dataset, size: int, reading: Reading) -> Dataset:
     if not dataset.is_images:
         raise ValueError(f"--image_size is for images, and {dataset.name} has none; drop it.")
     each = size * size * dataset.train.inputs[0, 0, 0].nbytes

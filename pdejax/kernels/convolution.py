@@ -7,6 +7,7 @@ lowers to `conv_kernels` on a CPU, and to the stock convolution everywhere else.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from pdejax.kernels import conv_kernels
+from pdejax.kernels.rewriting import rewrite
 
 # The primitive's two operands are the roles other than its result, in this order.
 _ROLES = ("image", "kernel", "output")
@@ -35,6 +37,16 @@ def conv3x3(x: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
     # over the same mesh axes, which is what sums the gradient of a replicated kernel.
     x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
     return _contract_p.bind(x, kernel, result="output", stride=stride, size=x.shape[1:3])
+
+
+def with_stock_convolutions(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` without this primitive, so that it can be exported."""
+    return rewrite(
+        fn,
+        lambda name, params: (
+            functools.partial(_stock, **params) if name == _contract_p.name else None
+        ),
+    )
 
 
 def _shape(a: Any, b: Any, *, result: str, stride: int, size: tuple[int, int]) -> tuple[int, ...]:

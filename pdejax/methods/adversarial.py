@@ -7,9 +7,9 @@ from jax import lax
 
 from pdejax._util import checks
 from pdejax._util.options import option
-from pdejax._util.types import Bounds
 from pdejax.data.scale import default_epsilon
-from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax.methods.batch import Batch
+from pdejax.methods.method import Context, Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 from pdejax.robustness.pgd import pgd
@@ -28,23 +28,28 @@ class Fgsm(Method):
     )
     norm: str = option("linf", "The norm of that radius.", choices=NORMS)
 
-    mend = "a smaller --epsilon, or a smaller --learning_rate"
+    hint = "a smaller --epsilon, or a smaller --learning_rate"
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {"epsilon": default_epsilon(situation.images, situation.given.get("norm", "linf"))}
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return {"epsilon": default_epsilon(context.images, context.given.get("norm", "linf"))}
 
-    def check(self, bounds: Bounds) -> None:
-        Threat(self.epsilon, self.norm, bounds).validate()
+    @property
+    def ball(self) -> tuple[float, str]:
+        return self.epsilon, self.norm
+
+    def adapt(self, model: Network) -> Network:
+        Threat(self.epsilon, self.norm, model.bounds).validate()
+        return model
 
     def steps(self) -> tuple[int, float]:
         """The attack's number of steps, and their length in radii."""
         return 1, 1.25
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         fixed, (num_steps, length) = lax.stop_gradient(weights), self.steps()
         adversarial = pgd(
-            lambda x: network.apply(*fixed, x),
+            lambda x: model.logits(fixed, x),
             batch.x,
             batch.labels,
             epsilon=self.epsilon,
@@ -55,7 +60,7 @@ class Fgsm(Method):
             random_start=True,
             key=batch.keys,
         )
-        return Natural().loss(network, weights, batch._replace(x=adversarial))
+        return Natural().loss(model, weights, batch._replace(x=adversarial))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """The heat method with a diffusion that follows the covariance of the data."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 
 from pdejax._util import checks, options
 from pdejax._util.options import option
-from pdejax._util.types import PyTree
 from pdejax.data import Split
 from pdejax.data.dataset import principal_factor
 from pdejax.methods.heat import Heat
@@ -23,14 +22,19 @@ class Anisotropic(Heat):
 
     covariance_share: float = option(0.5, "s, the share of D along the data.", check=options.rate)
     rank: int = option(256, "The principal components in C, at most.", check=checks.count)
+    factor: Any = dataclasses.field(
+        default=None, repr=False, compare=False, metadata={"static": False}
+    )
 
-    def prepare(self, train: Split) -> np.ndarray:
+    def prepare(self, train: Split | None) -> Self:
+        if train is None:
+            raise ValueError("anisotropic follows the covariance of the training set; pass data=.")
         factor = principal_factor(train, self.rank)
-        return factor / np.sqrt(np.square(factor).sum(-1).mean())
+        return dataclasses.replace(self, factor=factor / np.sqrt(np.square(factor).sum(-1).mean()))
 
-    def equation(self, prepared: PyTree) -> dict[str, Any]:
+    def equation(self) -> dict[str, Any]:
         along_data = self.diffusion * self.covariance_share
         return {
             "diffusion": self.diffusion * (1 - self.covariance_share),
-            "diffusion_factor": jnp.sqrt(along_data) * prepared,
+            "diffusion_factor": jnp.sqrt(along_data) * self.factor,
         }

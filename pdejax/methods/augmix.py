@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from pdejax._util import checks
-from pdejax._util.losses import cross_entropy, log_mean_probability
+from pdejax._util.losses import log_mean_probability
 from pdejax._util.options import option
 from pdejax.data.augment import augmix
-from pdejax.methods.method import Batch, Examples, Method, Outcome
+from pdejax.methods.batch import Batch, Examples
+from pdejax.methods.method import Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 
@@ -50,19 +51,20 @@ class AugMix(WithAugMix):
     )
 
     needs_images = True
-    mend = "a smaller --consistency, or a smaller --learning_rate"
+    hint = "a smaller --consistency, or a smaller --learning_rate"
 
     def views(self, examples: Examples) -> list[jax.Array]:
         count, images = 2 if self.consistency else 1, examples.inputs()
         return [self.augmix(examples.keys(view), images) for view in range(count)]
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         if not self.consistency:
-            return Natural().loss(network, weights, batch._replace(x=batch.views[0]))
-        logits, stats = network.apply_train(*weights, jnp.concatenate([batch.x, *batch.views]))
+            return Natural().loss(model, weights, batch._replace(x=batch.views[0]))
+        x = jnp.concatenate([batch.x, *batch.views])
+        logits, state = model.apply(*weights, x, key=batch.keys_of_views(3), train=True)
         logits = logits.reshape(3, len(batch.x), -1)
         mixture = jnp.maximum(log_mean_probability(logits), math.log(_MIXTURE_FLOOR))
         each = jax.nn.log_softmax(logits)
         divergence = (jnp.exp(each) * (each - mixture[None])).sum(-1).mean()
-        loss = cross_entropy(logits[0], batch.labels).mean() + self.consistency * divergence
-        return Outcome(loss, logits[0], stats, {"divergence": divergence})
+        loss = batch.cross_entropy(logits[0]).mean() + self.consistency * divergence
+        return Outcome(loss, logits[0], state, {"divergence": divergence})

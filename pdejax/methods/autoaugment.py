@@ -5,7 +5,8 @@ import dataclasses
 import jax
 
 from pdejax.data.augment import autoaugment
-from pdejax.methods.method import Batch, Examples, Method, Outcome
+from pdejax.methods.batch import Batch, Examples
+from pdejax.methods.method import Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 
@@ -17,5 +18,5 @@ class AutoAugment(Method):
     def views(self, examples: Examples) -> jax.Array:
         return autoaugment(examples.keys(0), examples.inputs())
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
-        return Natural().loss(network, weights, batch._replace(x=batch.views))
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
+        return Natural().loss(model, weights, batch._replace(x=batch.views))

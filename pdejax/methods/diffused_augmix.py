@@ -9,7 +9,8 @@ from pdejax._util import checks, keys
 from pdejax._util.options import option
 from pdejax._util.rows import per_row
 from pdejax.methods.augmix import WithAugMix
-from pdejax.methods.method import Batch, Examples, Outcome, Situation
+from pdejax.methods.batch import Batch, Examples
+from pdejax.methods.method import Context, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 
@@ -27,17 +28,17 @@ class DiffusedAugMix(WithAugMix):
     )
 
     needs_images = True
-    mend = "a smaller --noise_std, or a smaller --learning_rate"
+    hint = "a smaller --noise_std, or a smaller --learning_rate"
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {"severity": 8} | ({"epochs": 12} if situation.preset == "quick" else {})
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return {"severity": 8} | ({"epochs": 12} if context.preset == "quick" else {})
 
     def views(self, examples: Examples) -> jax.Array:
         return self.augmix(examples.keys(0), examples.inputs())
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         shares = jax.vmap(jax.random.uniform)(keys.fold(batch.keys, 0))
         noise = keys.normal_like(keys.cheaper(keys.fold(batch.keys, 1)), batch.views)
         x = batch.views + self.noise_std * per_row(shares, noise) * noise
-        return Natural().loss(network, weights, batch._replace(x=x))
+        return Natural().loss(model, weights, batch._replace(x=x))

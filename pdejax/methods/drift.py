@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from pdejax._util import checks
 from pdejax._util.losses import cross_entropy
 from pdejax._util.options import option
-from pdejax._util.types import Bounds
 from pdejax.data.scale import default_epsilon
-from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax.methods.batch import Batch
+from pdejax.methods.method import Context, Method, Outcome
 from pdejax.models import Network, Weights
 from pdejax.robustness.threat import NORMS, Threat
 
@@ -30,28 +30,36 @@ class Drift(Method):
     )
     norm: str = option("linf", "The norm of that length.", choices=NORMS)
 
-    mend = "a smaller --epsilon, --weight or --learning_rate"
+    hint = "a smaller --epsilon, --weight or --learning_rate"
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        radius = {"epsilon": default_epsilon(situation.images, situation.given.get("norm", "linf"))}
-        if not situation.images:
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        radius = {"epsilon": default_epsilon(context.images, context.given.get("norm", "linf"))}
+        if not context.images:
             return radius | {"weight": 0.7, "epochs": 100}
-        return radius | ({"epochs": 6} if situation.preset == "quick" else {})
+        return radius | ({"epochs": 6} if context.preset == "quick" else {})
 
-    def check(self, bounds: Bounds) -> None:
-        Threat(self.epsilon, self.norm, bounds).validate()
+    @property
+    def ball(self) -> tuple[float, str]:
+        return self.epsilon, self.norm
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def adapt(self, model: Network) -> Network:
+        Threat(self.epsilon, self.norm, model.bounds).validate()
+        return model
+
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         def fit(x: jax.Array) -> tuple[jax.Array, Any]:
-            logits, stats = network.apply_train(*weights, x)
-            return cross_entropy(logits, batch.labels).mean(), (logits, stats)
+            logits, state = model.apply(*weights, x, key=batch.keys, train=True)
+            return cross_entropy(logits, batch.labels).mean(), (logits, state)
 
-        (fitted, (logits, stats)), slope = jax.value_and_grad(fit, has_aux=True)(batch.x)
+        (_, (logits, state)), slope = jax.value_and_grad(fit, has_aux=True)(batch.x)
         threat = Threat(self.epsilon, self.norm, batch.bounds)
         velocity = self.epsilon * threat.steepest(jax.lax.stop_gradient(slope))
-        # Under the statistics of the first pass, so that both points meet one function.
-        moved = network.apply(weights.params, stats, threat.clip(batch.x + velocity))
+        # With the same noise and, if the model returns them, the moments of the first pass, so
+        # that both points meet one function.
+        point, train = threat.clip(batch.x + velocity), not model.returns_moments
+        moved, _ = model.apply(weights.params, state, point, key=batch.keys, train=train)
         here, there = jax.nn.log_softmax(logits), jax.nn.log_softmax(moved)
         residual = (jnp.exp(here) * (here - there)).sum(-1).mean()
-        return Outcome(fitted + self.weight * residual, logits, stats, {"residual": residual})
+        loss = batch.cross_entropy(logits).mean() + self.weight * residual
+        return Outcome(loss, logits, state, {"residual": residual})

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from pdejax._util import checks, keys
-from pdejax._util.losses import cross_entropy, log_mean_probability
+from pdejax._util.losses import log_mean_probability
 from pdejax._util.options import option
 from pdejax.data.scale import NOISE_STD
-from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax.methods.batch import Batch
+from pdejax.methods.method import Context, Method, Outcome
 from pdejax.models import Network, Weights
 
 
@@ -31,26 +32,27 @@ class Gaussian(Method):
         static=True,
     )
 
-    mend = "a smaller --noise_std, --consistency or --learning_rate"
+    hint = "a smaller --noise_std, --consistency or --learning_rate"
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {"noise_std": NOISE_STD[situation.images]}
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return {"noise_std": NOISE_STD[context.images]}
 
+    @property
     def input_noise_std(self) -> float:
         return self.noise_std
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         count = 2 if self.consistency else 1
         noise = [keys.normal_like(keys.fold(batch.keys, view), batch.x) for view in range(count)]
         views = jnp.concatenate([batch.x + self.noise_std * draw for draw in noise])
-        logits, stats = network.apply_train(*weights, views)
-        loss = cross_entropy(logits, jnp.tile(batch.labels, count)).mean()
+        logits, state = model.apply(*weights, views, key=batch.keys_of_views(count), train=True)
+        loss = batch.cross_entropy(logits).mean()
         logits = logits.reshape(count, len(batch.x), -1)
         if not self.consistency:
-            return Outcome(loss, logits[0], stats, {})
+            return Outcome(loss, logits[0], state)
         mean = log_mean_probability(logits)[None]
         divergence = (jnp.exp(mean) * (mean - jax.nn.log_softmax(logits))).sum(-1).mean()
         return Outcome(
-            loss + self.consistency * divergence, logits[0], stats, {"divergence": divergence}
+            loss + self.consistency * divergence, logits[0], state, {"divergence": divergence}
         )

@@ -1,15 +1,16 @@
 """The paper's method: the exported residual loss, after a natural base stage."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import jax
 
-from pdejax._util import checks
+from pdejax._util import checks, options
 from pdejax._util.options import option
-from pdejax._util.types import Bounds, PyTree
-from pdejax.methods.method import Batch, Method, Outcome, Situation
+from pdejax._util.types import PyTree
+from pdejax.methods.batch import Batch
+from pdejax.methods.method import Context, Method, Outcome
 from pdejax.models import Network, Weights
 from pdejax.pde.loss import convection_diffusion_loss
 from pdejax.pde.probes import PROBES
@@ -18,6 +19,13 @@ from pdejax.pde.stencil import OUTPUTS
 
 @dataclasses.dataclass(frozen=True)
 class Heat(Method):
+    """`∂u/∂t = D Δu`, from the base network at t = 0 to the labels at t = T.
+
+    Attributes:
+        base: The base network, `fn(x) -> logits`, as a pytree. Without one, the labels stand in
+            for a base network that fits its training set exactly.
+    """
+
     weight: float = option(0.05, "λ, the weight of the residual.", check=checks.non_negative)
     diffusion: float = option(1.0, "D, the paper's σ².", check=checks.non_negative, length=2)
     step: float = option(
@@ -38,18 +46,26 @@ class Heat(Method):
         "A term to leave out of the loss, to see what it does.",
         choices=("nothing", "time_derivative", "initial"),
     )
+    base: Any = dataclasses.field(
+        default=None, repr=False, compare=False, metadata={"static": False}
+    )
 
-    needs_base = True
-    mend = "a smaller --weight, or a smaller --learning_rate"
+    hint = "a smaller --weight, or a smaller --learning_rate"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.count("num_times", self.num_times, minimum=1 if self.random_times else 2)
+        if self.without == "time_derivative" and self.time_step is not None:
+            raise ValueError("--time_step has no effect with --without=time_derivative; drop it.")
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        if not situation.images:
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        if not context.images:
             return {"weight": 0.1, "diffusion": 0.1}
-        if situation.preset == "paper":
+        if context.preset == "paper":
             return {}
         # Only a warm start has statistics worth freezing, and live ones need more images.
-        frozen = situation.given.get("freeze_statistics", situation.given.get("warm_start", True))
+        frozen = context.given.get("freeze_statistics", context.given.get("warm_start", True))
         return {
             "weight": 0.006,
             "epochs": 1,
@@ -61,43 +77,44 @@ class Heat(Method):
             "weight_decay": 0.0,
         }
 
-    def adapt(self, network: Network) -> Network:
-        return dataclasses.replace(network, final_time=self.final_time)
+    def adapt(self, model: Network) -> Network:
+        return model.with_time(self.final_time)
 
-    def check(self, bounds: Bounds) -> None:
-        checks.count("num_times", self.num_times, minimum=1 if self.random_times else 2)
-        if self.without == "time_derivative" and self.time_step is not None:
-            raise ValueError("--time_step has no effect with --without=time_derivative; drop it.")
-
-    def equation(self, prepared: PyTree) -> dict[str, Any]:
+    def equation(self) -> dict[str, Any]:
+        """The coefficients, as `feynman_kac` takes them."""
         return {"diffusion": self.diffusion}
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
-        assert batch.base_logits is not None
-        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(Heat)}
-        settings |= self.equation(batch.prepared)
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
+        settings = {name: getattr(self, name) for name in options.names(Heat)} | self.equation()
         without = settings.pop("without")
 
-        def timed(fn: Callable[..., Any]) -> Callable[..., Any]:
-            if without != "time_derivative":
-                return fn
-            return lambda params, stats, x, t: fn(params, stats, x, jax.lax.stop_gradient(t))
+        def apply(
+            params: PyTree, state: PyTree, x: jax.Array, t: jax.Array, key: Any, train: bool = True
+        ) -> tuple[jax.Array, PyTree]:
+            t = jax.lax.stop_gradient(t) if without == "time_derivative" else t
+            # All points of an example must get the same noise, or none.
+            key = key if model.noise_by_row else None
+            return model.apply(params, state, x, t=t, key=key, train=train)
 
-        apply, apply_train = timed(network.apply), timed(network.apply_train)
-        state = weights.stats if weights.stats and not network.freeze_statistics else None
+        def evaluate(params: PyTree, state: PyTree, x: Any, t: Any, key: Any) -> jax.Array:
+            return apply(params, state, x, t, key, train=False)[0]
+
+        make: Any = functools.partial(convection_diffusion_loss, **settings, has_key=True)
+        state = weights.state if jax.tree.leaves(weights.state) and not model.frozen else None
         if state is None:  # Rows are independent, so the probes can go in chunks.
-            loss_fn = convection_diffusion_loss(
-                lambda params, x, t: apply(params, weights.stats, x, t), **settings
-            )
+            loss_fn = make(lambda params, x, t, key: evaluate(params, weights.state, x, t, key))
         else:
-            loss_fn = convection_diffusion_loss(
-                apply_train, has_state=True, frozen_fn=apply, **settings
+            loss_fn = make(
+                apply, has_state=True, frozen_fn=evaluate if model.returns_moments else None
             )
-        base_probs = jax.nn.softmax(batch.base_logits)
-        loss, aux = loss_fn(
+        if self.base is None:
+            base_probs = jax.nn.one_hot(batch.labels, model.num_classes)
+        else:
+            base_probs = jax.nn.softmax(self.base(batch.x))
+        _, aux = loss_fn(
             weights.params, batch.x, batch.labels, base_probs, key=batch.keys, state=state
         )
-        if without == "initial":
-            loss = aux.terminal + self.weight * aux.residual
-        parts = {"initial": aux.initial, "terminal": aux.terminal, "residual": aux.residual}
-        return Outcome(loss, aux.logits, aux.state or weights.stats, parts)
+        terminal = batch.cross_entropy(aux.logits).mean()
+        loss = (0 if without == "initial" else aux.initial) + terminal + self.weight * aux.residual
+        parts = {"initial": aux.initial, "terminal": terminal, "residual": aux.residual}
+        return Outcome(loss, aux.logits, weights.state if state is None else aux.state, parts)

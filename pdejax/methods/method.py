@@ -2,165 +2,170 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from pdejax._util import keys
-from pdejax._util.types import Bounds, PyTree, Scalar
+from pdejax._util import options
+from pdejax._util.losses import is_correct
+from pdejax._util.types import PyTree
 from pdejax.data import Dataset, Split
-from pdejax.data.augment import crop_and_flip
+from pdejax.methods.batch import Batch, Examples, Groups
 from pdejax.models import Network, Weights
 
+Metrics = dict[str, jax.Array]
 
-class Situation(NamedTuple):
-    """What a method's defaults may depend on. `given` holds the user's own settings."""
+
+class Context(NamedTuple):
+    """What a method's defaults may depend on. `given` holds the user's own options."""
 
     preset: str
     dataset: Dataset
-    given: dict[str, Any]
+    given: Mapping[str, Any]
 
     @property
     def images(self) -> bool:
         return self.dataset.is_images
 
 
-class Examples(NamedTuple):
-    """One device's share of a batch, before it is cut into groups.
-
-    Attributes:
-        rows, row_keys: The whole batch's rows of `all_inputs`, and a key for each.
-        places: Which of those are this device's.
-        crop_padding: None if the stage neither crops nor flips.
-    """
-
-    all_inputs: jax.Array
-    all_labels: jax.Array
-    rows: jax.Array
-    row_keys: jax.Array
-    places: jax.Array
-    crop_padding: int | None
-
-    def inputs(self, view: int = 0) -> jax.Array:
-        """As stored. If the stage augments, each view has its own crop and flip."""
-        inputs = self.all_inputs[self.rows[self.places]]
-        if self.crop_padding is None or inputs.ndim != 4:
-            return inputs
-        return crop_and_flip(self._stream(3 * view), inputs, self.crop_padding)
-
-    def labels(self) -> jax.Array:
-        return self.all_labels[self.rows[self.places]]
-
-    def keys(self, view: int) -> jax.Array:
-        """One for each example, for a method's own augmentation of that view."""
-        return self._stream(3 * view + 2)
-
-    def loss_keys(self) -> jax.Array:
-        return self._stream(1)
-
-    def neighbours(self) -> "Examples":
-        """The next example of the batch for each, whichever device it is on."""
-        return self._replace(places=(self.places + 1) % len(self.rows))
-
-    def _stream(self, number: int) -> jax.Array:
-        return keys.fold(self.row_keys[self.places], number)
-
-
-class Batch(NamedTuple):
-    """One normalisation group, or one device's share of it.
-
-    Attributes:
-        keys: One for each example. Draw from these alone, and the devices do not matter.
-        base_logits: The base network's, if the method needs one.
-        prepared: What the method's `prepare` returned.
-        views: These examples' rows of what the method's `views` returned.
-    """
-
-    x: jax.Array
-    labels: jax.Array
-    keys: jax.Array
-    bounds: Bounds
-    base_logits: jax.Array | None = None
-    prepared: PyTree = None
-    views: PyTree = None
-
-
 class Outcome(NamedTuple):
-    """The mean loss, the logits it saw, the batch's statistics, and further scalars to log."""
+    """The mean loss, the logits it saw, the model's new state, and further scalars to log."""
 
     loss: jax.Array
     logits: jax.Array
-    stats: PyTree
-    metrics: dict[str, jax.Array]
+    state: PyTree
+    metrics: Mapping[str, jax.Array] = {}
 
 
-class SideObjective(NamedTuple):
-    """A loss that Adam minimises over some parameters alone, before the main update.
+class Gradient(NamedTuple):
+    """What the optimiser gets: the gradient, and the parameters and new state that go with it."""
 
-    Attributes:
-        name: Its name in the log.
-        prefix: How the names of those layers begin.
-        every: It runs at each so-manyth step.
-    """
-
-    name: str
-    loss: Callable[[Network, Weights, Batch], jax.Array]
-    prefix: str
-    learning_rate: Scalar
-    every: int
-
-    def own(self, params: PyTree) -> PyTree:
-        return {name: layer for name, layer in params.items() if name.startswith(self.prefix)}
+    gradient: PyTree
+    weights: Weights
+    metrics: Metrics
+    method_state: PyTree = None
 
 
-@dataclasses.dataclass(frozen=True)
 class Method(abc.ABC):
-    """A loss, and the options that go with it.
+    """A way to train. Subclass it, write `loss`, and pass an instance as `method=`.
 
-    A subclass is a frozen dataclass whose fields, made by `option`, become flags. Its floats
-    reach `loss` traced, so a sweep over them compiles once.
+    A subclass may be a dataclass or a plain class. It is a pytree: its arrays are traced, and its
+    other attributes are constants of the compiled step.
+
+    >>> class Noisier(Method):
+    ...     def loss(self, model, weights, batch):
+    ...         noise = jax.vmap(lambda key: jax.random.normal(key, batch.x.shape[1:]))(batch.keys)
+    ...         x = batch.x + 0.1 * batch.progress * noise
+    ...         logits, state = model.apply(*weights, x, key=batch.keys, train=True)
+    ...         return batch.cross_entropy(logits).mean(), logits, state
     """
 
-    # Whether a naturally trained network comes first, as a stage of its own.
-    needs_base: ClassVar[bool] = False
+    # Whether it needs images in [0, 1].
     needs_images: ClassVar[bool] = False
     # The draws that a random network predicts by, unless the user says. With 0 its noise is off.
     num_draws: ClassVar[int] = 20
     # What to try when a run ends at chance or at NaN.
-    mend: ClassVar[str] = "a smaller --learning_rate"
+    hint: ClassVar[str] = "a smaller --learning_rate"
 
-    @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        """Where this method departs from a preset, by flag name."""
-        return {}
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_pytree_node(cls, _flatten, lambda *parts: _unflatten(cls, *parts))
 
-    def adapt(self, network: Network) -> Network:
-        """The architecture that this method trains, given the plain one."""
-        return network
+    def __post_init__(self) -> None:
+        options.validate(self)
 
-    def check(self, bounds: Bounds) -> None:
-        """Refuses options that do not suit inputs within these bounds."""
-        return
+    @abc.abstractmethod
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> tuple[Any, ...]:
+        """`(loss, logits, state)` for one group, and optionally a dictionary of scalars to log.
 
-    def prepare(self, train: Split) -> PyTree:
-        """Arrays that the loss needs from the whole training set."""
+        `model.apply(params, state, x, key=, train=)` gives the logits and the new state.
+        """
+
+    def gradient(
+        self, model: Network, weights: Weights, groups: Groups, method_state: PyTree
+    ) -> Gradient:
+        """The gradient of `loss`, as a mean over all groups and devices."""
+
+        def loss(params: PyTree, batch: Batch) -> tuple[jax.Array, PyTree]:
+            found = outcome(self, model, Weights(params, weights.state), batch)
+            accuracy = is_correct(found.logits, batch.labels).mean(dtype=jnp.float32)
+            metrics = {"loss": found.loss, "accuracy": accuracy, **found.metrics}
+            return found.loss, (found.state, metrics)
+
+        slope = jax.grad(loss, has_aux=True)
+        gradient, (state, metrics) = groups.mean(lambda batch: slope(weights.params, batch))
+        return Gradient(gradient, Weights(weights.params, state), metrics, method_state)
+
+    def init_state(self, model: Network, weights: Weights) -> PyTree:
+        """Arrays that `gradient` carries from step to step. Checkpoints hold them."""
         return None
 
     def views(self, examples: Examples) -> PyTree:
         """Further arrays for the loss, with a row for each example. A step makes them once."""
         return None
 
-    def side_objective(self) -> SideObjective | None:
+    def adapt(self, model: Network) -> Network:
+        """The architecture that this method trains. It refuses a model that does not suit it."""
+        return model
+
+    def prepare(self, train: Split | None) -> Self:
+        """This method, with the arrays that it needs from the whole training set."""
+        return self
+
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        """Where this method departs from a preset, by the name of the option."""
+        return {}
+
+    @property
+    def ball(self) -> tuple[float, str] | None:
+        """The radius and the norm of the attack that it trains against, if any."""
         return None
 
-    def equation(self, prepared: PyTree) -> dict[str, Any] | None:
-        """The coefficients, as `feynman_kac` takes them, if the network is to solve an equation."""
-        return None
-
+    @property
     def input_noise_std(self) -> float | None:
         """The Gaussian input noise that it trains under, which is the one to certify with."""
         return None
 
-    @abc.abstractmethod
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome: ...
+
+def outcome(method: Method, model: Network, weights: Weights, batch: Batch) -> Outcome:
+    """What the method's `loss` returns, checked."""
+    found = method.loss(model, weights, batch)
+    if not isinstance(found, tuple) or len(found) not in (3, 4) or jnp.shape(found[0]) != ():
+        raise TypeError(
+            f"{type(method).__name__}.loss must return (loss, logits, state), where the loss is "
+            "one number, and may add a dictionary of scalars to log."
+        )
+    return Outcome(*found)
+
+
+def with_options(method: Method, **changes: Any) -> Method:
+    """A copy of `method` with other values of its options."""
+    return dataclasses.replace(method, **changes) if changes else method  # type: ignore[type-var]
+
+
+def _flatten(method: Method) -> tuple[list[Any], Any]:
+    """A field may say whether it is traced. Any other attribute is, if it holds only arrays."""
+    values = dict(vars(method))
+    traced = values.pop("_traced", None)
+    if traced is None:
+        fields = getattr(method, "__dataclass_fields__", {}).values()
+        static = {f.name: f.metadata["static"] for f in fields if "static" in f.metadata}
+        traced = tuple(name for name in values if not static.get(name, _is_static(values[name])))
+    children = [values.pop(name) for name in traced]
+    return children, (traced, tuple(values.items()))
+
+
+def _unflatten(kind: type[Method], structure: Any, children: Any) -> Method:
+    traced, static = structure
+    method = object.__new__(kind)  # JAX may pass anything as a leaf, so nothing is checked here.
+    vars(method).update(static, **dict(zip(traced, children, strict=True)), _traced=traced)
+    return method
+
+
+def _is_static(value: Any) -> bool:
+    leaves = jax.tree.leaves(value)
+    return not leaves or not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from pdejax._util import checks
-from pdejax._util.losses import cross_entropy
 from pdejax._util.options import option
 from pdejax._util.rows import per_row
 from pdejax.data.dataset import as_float
-from pdejax.methods.method import Batch, Examples, Method, Outcome
+from pdejax.methods.batch import Batch, Examples
+from pdejax.methods.method import Method, Outcome
 from pdejax.models import Network, Weights
 
 
@@ -24,11 +24,13 @@ class Mixup(Method):
         alpha, partners = self.concentration, examples.neighbours()
         share = jax.vmap(lambda key: jax.random.beta(key, alpha, alpha))(examples.keys(0))
         # The larger share is the example's own, so that the logged accuracy has a meaning.
-        return as_float(partners.inputs()), partners.labels(), jnp.maximum(share, 1 - share)
+        return as_float(partners.inputs()), partners.labels, jnp.maximum(share, 1 - share)
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         other, other_labels, share = batch.views
         blend = other + per_row(share, other).astype(other.dtype) * (batch.x - other)
-        logits, stats = network.apply_train(*weights, blend)
-        own, theirs = (cross_entropy(logits, labels) for labels in (batch.labels, other_labels))
-        return Outcome((share * own + (1 - share) * theirs).mean(), logits, stats, {})
+        logits, state = model.apply(*weights, blend, key=batch.keys, train=True)
+        own, theirs = (
+            batch.cross_entropy(logits, labels) for labels in (batch.labels, other_labels)
+        )
+        return Outcome((share * own + (1 - share) * theirs).mean(), logits, state)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
@@ -20,8 +21,9 @@ class NoiseInjection(RandomNetwork):
     )
     num_networks: int = option(1, "Networks that are trained as one ensemble.", check=checks.count)
 
-    def adapt(self, network: Network) -> Network:
-        return dataclasses.replace(super().adapt(network), num_networks=self.num_networks)
+    def adapt(self, model: Network) -> Network:
+        noisy: Any = super().adapt(model)  # Only our own networks get this far.
+        return dataclasses.replace(noisy, num_networks=self.num_networks)
 
     def update(self, row_keys: jax.Array, branches: Sequence[jax.Array]) -> jax.Array:
         return branches[0] + self.noise_std * keys.normal_like(row_keys, branches[0])

@@ -2,24 +2,28 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
+from jax import lax
 
-from pdejax._util import checks, keys, options
-from pdejax._util.losses import cross_entropy
+from pdejax._util import checks, keys, trees
 from pdejax._util.options import option
-from pdejax._util.types import Bounds
+from pdejax._util.types import PyTree
 from pdejax.data.augment import SHIFTS
 from pdejax.data.dataset import as_float
 from pdejax.methods.augmix import WithAugMix
-from pdejax.methods.method import Batch, Examples, Outcome, SideObjective, Situation
+from pdejax.methods.batch import Batch, Examples, Groups
+from pdejax.methods.method import Context, Gradient, Outcome
 from pdejax.models import Network, Weights
 from pdejax.models.diffusion import BLOCKS, DiffusionBlock
-from pdejax.models.noise import DIFFUSION, Noise
+from pdejax.models.network import DIFFUSION
+from pdejax.models.noise import Noise
 from pdejax.pde.coverage import coverage_loss
 
+_ADAM = optax.adam(1.0)
 _PAPER = {
     "model": "resnet18",
     "schedule": "cosine",
@@ -49,10 +53,17 @@ class _Diffusion(Noise):
 
     has_layers = True
 
-    def block(self, name: str, ends_stage: bool, axis_name: str | None) -> DiffusionBlock | None:
+    def block(self, ends_stage: bool, **attributes: Any) -> DiffusionBlock | None:
         if not (ends_stage or self.every_block):
             return None
-        return DiffusionBlock(self.kind, self.smooth, 0.0, axis_name, name=name)
+        return DiffusionBlock(self.kind, self.smooth, momentum=0.0, **attributes)
+
+
+class Coverage(NamedTuple):
+    """The Adam state of the diffusion blocks, and the coverage loss at its last update."""
+
+    optimizer: PyTree
+    loss: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +75,7 @@ class PdePlus(WithAugMix):
         "Diffuse after each stage or each block. 'none' is the control, with no diffusion.",
         choices=("stage", "block", "none"),
     )
-    block: str = option("light", "What computes the noise scale g.", choices=BLOCKS)
+    block: str = option("light", "What computes the noise scale g.", choices=BLOCKS, builtin=True)
     reading: str = option(
         "consistent",
         "'consistent' has a smooth g, the variance g², and covers noise-free features. 'paper' has "
@@ -79,36 +90,33 @@ class PdePlus(WithAugMix):
     labelled: str = option(
         "second", "The views that the label loss is on.", choices=("first", "second", "both")
     )
-    label_smoothing: float = option(0.0, "The labels' uniform share.", check=options.fraction)
     coverage_learning_rate: float = option(1e-3, "Adam's constant rate.", check=checks.positive)
     coverage_every: int = option(8, "Steps between coverage updates.", check=checks.count)
 
     num_draws = 0
 
     @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        if situation.dataset.bounds != (0, 1):
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        if context.dataset.bounds != (0, 1):
             return {"view": "jitter", "coverage_every": 1}
-        if situation.preset == "quick":
+        if context.preset == "quick":
             # AugMix keeps a part of the clean image in its view, and a single transform does not.
-            single = situation.given.get("view") in SHIFTS
+            single = context.given.get("view") in SHIFTS
             return {"epochs": 8, "severity": 8, "labelled": "both" if single else "second"}
-        dataset = situation.dataset
-        if dataset.name == "tiny-imagenet" and dataset.train.inputs.shape[1] != 32:
+        dataset = context.dataset
+        if dataset.benchmark == "tiny-imagenet" and dataset.train.inputs.shape[1] != 32:
             warnings.warn("The authors' recipe has --image_size=32 on Tiny-ImageNet.", stacklevel=1)
-        rates = _PAPER_RATES.get(dataset.name, _PAPER_RATES["cifar10"])
+        rates = _PAPER_RATES[dataset.benchmark or "cifar10"]
         names = ("learning_rate", "coverage_learning_rate", "label_smoothing")
         return _PAPER | dict(zip(names, rates, strict=True))
 
-    def check(self, bounds: Bounds) -> None:
-        if bounds != (0, 1) and self.view != "jitter":
+    def adapt(self, model: Network) -> Network:
+        if model.bounds != (0, 1) and self.view != "jitter":
             raise ValueError(f"--view={self.view} needs images in [0, 1]; use --view=jitter.")
-
-    def adapt(self, network: Network) -> Network:
         if self.placement == "none":
-            return network
-        noise = _Diffusion(self.block, self.reading == "consistent", self.placement == "block")
-        return dataclasses.replace(network, noise=noise)
+            return model
+        smooth, every_block = self.reading == "consistent", self.placement == "block"
+        return model.with_noise(_Diffusion(self.block, smooth, every_block))
 
     def views(self, examples: Examples) -> jax.Array:
         """`[B, 2, ...]`: the view that diffuses, and the view that it is to cover."""
@@ -127,28 +135,61 @@ class PdePlus(WithAugMix):
             return x + self.jitter_std * keys.normal_like(row_keys, x)
         return (self.augmix if self.view == "augmix" else SHIFTS[self.view])(row_keys, inputs)
 
-    def side_objective(self) -> SideObjective | None:
+    def init_state(self, model: Network, weights: Weights) -> Coverage | None:
         if self.placement == "none":
             return None
-        rate, every = self.coverage_learning_rate, self.coverage_every
-        return SideObjective("coverage", self._coverage, DIFFUSION, rate, every)
+        return Coverage(_ADAM.init(_blocks(model, weights.params)), jnp.zeros((), jnp.float32))
 
-    def _coverage(self, network: Network, weights: Weights, batch: Batch) -> jax.Array:
+    def gradient(
+        self, model: Network, weights: Weights, groups: Groups, method_state: Coverage | None
+    ) -> Gradient:
+        """First an Adam step on the diffusion blocks alone, once every `coverage_every` steps."""
+        if method_state is None:
+            return super().gradient(model, weights, groups, None)
+        blocks = _blocks(model, weights.params)
+
+        def with_blocks(blocks: PyTree) -> Weights:
+            return Weights(trees.updated(weights.params, trees.by_path(blocks)), weights.state)
+
+        def update() -> tuple[PyTree, Coverage]:
+            slope = jax.value_and_grad(
+                lambda own, batch: self._coverage(model, with_blocks(own), batch)
+            )
+            loss, gradient = groups.mean(lambda batch: slope(blocks, batch))
+            updates, adam = _ADAM.update(gradient, method_state.optimizer)
+            moved = optax.apply_updates(
+                blocks, optax.tree.scale(self.coverage_learning_rate, updates)
+            )
+            return moved, Coverage(adam, loss.astype(jnp.float32))
+
+        if self.coverage_every == 1:
+            moved, after = update()
+        else:
+            due = groups.step % self.coverage_every == 0
+            moved, after = lax.cond(due, update, lambda: (blocks, method_state))
+        found = super().gradient(model, with_blocks(moved), groups, after)
+        return found._replace(metrics=found.metrics | {"coverage": after.loss})
+
+    def _coverage(self, model: Network, weights: Weights, batch: Batch) -> jax.Array:
         # With noise in one view, each block must also cover that of the blocks before it, and the
         # scales can grow without end.
         noise_keys = keys.fold(batch.keys, 2) if self.reading == "paper" else None
-        features, scales = network.diffusion(
-            *weights, batch.views[:, 0], key=noise_keys, train=True
-        )
-        augmented, _ = network.diffusion(*weights, batch.views[:, 1], train=True)
+        features, scales = model.diffusion(weights, batch.views[:, 0], key=noise_keys, train=True)
+        augmented, _ = model.diffusion(weights, batch.views[:, 1], train=True)
         power = 2 if self.reading == "consistent" else 1
         return coverage_loss(features, augmented, [scale**power for scale in scales])
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         views = {"first": (0,), "second": (1,), "both": (0, 1)}[self.labelled]
         x = jnp.concatenate([batch.views[:, view] for view in views])
         noise_keys = jnp.concatenate([keys.fold(batch.keys, view) for view in views])
-        logits, stats = network.apply_train(*weights, x, key=noise_keys)
-        labels = jnp.tile(batch.labels, len(views))
-        loss = cross_entropy(logits, labels, self.label_smoothing).mean()
-        return Outcome(loss, logits[: len(batch.x)], stats, {})
+        logits, state = model.apply(*weights, x, key=noise_keys, train=True)
+        return Outcome(batch.cross_entropy(logits).mean(), logits[: len(batch.x)], state)
+
+
+def _blocks(model: Network, params: PyTree) -> PyTree:
+    """The parameters of the diffusion blocks, at their paths."""
+    leaves = trees.by_path(params).items()
+    return trees.nested(
+        {path: leaf for path, leaf in leaves if model.role(path, leaf) == DIFFUSION}
+    )

@@ -1,8 +1,10 @@
 """What the network families share: natural training of a network with noise in it."""
 
 import dataclasses
+from typing import ClassVar
 
-from pdejax.methods.method import Batch, Method, Outcome
+from pdejax.methods.batch import Batch
+from pdejax.methods.method import Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 from pdejax.models.noise import Noise
@@ -15,8 +17,10 @@ class RandomNetwork(Method, Noise):
     The noise is part of the architecture, so its options are `static`.
     """
 
-    def adapt(self, network: Network) -> Network:
-        return dataclasses.replace(network, noise=self)
+    needs_blocks: ClassVar[bool] = True
 
-    def loss(self, network: Network, weights: Weights, batch: Batch) -> Outcome:
-        return Natural().loss(network, weights, batch)
+    def adapt(self, model: Network) -> Network:
+        return model.with_noise(self)
+
+    def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
+        return Natural().loss(model, weights, batch)

@@ -8,7 +8,7 @@ import jax
 from pdejax._util import checks, keys
 from pdejax._util.options import option
 from pdejax.data.scale import NOISE_STD
-from pdejax.methods.method import Situation
+from pdejax.methods.method import Context
 from pdejax.methods.random_network import RandomNetwork
 
 
@@ -24,10 +24,13 @@ class Smoothing(RandomNetwork):
         static=True,
     )
 
-    @classmethod
-    def defaults(cls, situation: Situation) -> dict[str, Any]:
-        return {"noise_std": NOISE_STD[situation.images]}
+    needs_blocks = False
 
+    @classmethod
+    def defaults(cls, context: Context) -> dict[str, Any]:
+        return {"noise_std": NOISE_STD[context.images]}
+
+    @property
     def input_noise_std(self) -> float:
         return self.noise_std
 

@@ -1,8 +1,7 @@
-"""Flax Linen networks, called as `module(x, t=None, train=False, row_keys=None)` for logits.
+"""The interface of a model, the adapters for the libraries' modules, and our own architectures."""
 
-`t` is the time input. `row_keys`, one key for each row, switch a random network's noise on.
-"""
+from pdejax.models.builtin import MODELS, Builtin
+from pdejax.models.model import Model, Weights
+from pdejax.models.network import Network
 
-from pdejax.models.network import MODELS, Network, Weights
-
-__all__ = ["MODELS", "Network", "Weights"]
+__all__ = ["MODELS", "Builtin", "Model", "Network", "Weights"]

@@ -1,5 +1,6 @@
 """The learned diffusion of PDE+ (Yuan et al., 2024)."""
 
+import dataclasses
 import functools
 
 import flax.linen as nn
@@ -19,7 +20,8 @@ class DiffusionBlock(nn.Module):
 
     Call it as `noisy, scale = block(h, key=key, train=train)`, on `[B, H, W, C]` images or on
     vectors with their features last. `key` is one key or one for each example; without one the
-    noise is off. `scale` is `g(h)`, shaped like `h`. Train it with `coverage_loss`.
+    noise is off. `scale` is `g(h)`, shaped like `h`. The method `pde_plus` finds the blocks of
+    a model and gives them their keys. In a loop of your own, train them with `coverage_loss`.
 
     Attributes:
         kind: "light" is one linear map of each pixel's channels, and starts at g = 0.1. "paper"
@@ -28,6 +30,7 @@ class DiffusionBlock(nn.Module):
         smooth: Whether g ends in a squareplus, which is positive, or else in a ReLU.
         momentum: Of the running batch statistics.
         axis_name: The mapped axis over which to average them, if any.
+        tuned: Whether a CPU takes the tuned convolution in the "paper" kind.
 
     >>> h, key = jax.numpy.ones((2, 8, 8, 16)), jax.random.key(0)
     >>> block = DiffusionBlock()
@@ -40,6 +43,7 @@ class DiffusionBlock(nn.Module):
     smooth: bool = True
     momentum: float = 0.9
     axis_name: str | None = None
+    tuned: bool = dataclasses.field(default=True, kw_only=True)
 
     @nn.compact
     def __call__(
@@ -55,7 +59,9 @@ class DiffusionBlock(nn.Module):
             linear = dense(channels, kernel_init=nn.initializers.zeros, name="out")
             raw = start + linear(h) * min(1, 16 / channels)
         elif h.ndim == 4:
-            conv = functools.partial(ConvNorm, momentum=self.momentum, axis_name=self.axis_name)
+            conv = functools.partial(
+                ConvNorm, momentum=self.momentum, axis_name=self.axis_name, tuned=self.tuned
+            )
             hidden = nn.relu(conv(2 * channels, name="hidden")(h, train))
             raw = conv(channels, name="out")(hidden, train)
         else:

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from pdejax.models.layers import ACTIVATIONS, append_time, normalise
-from pdejax.models.noise import Noise, block_update, branch_names, diffuse, network_input
+from pdejax.models.noise import Noise, block_update, branch_names, diffuse
 
 
 class ResidualMLP(nn.Module):
@@ -42,9 +42,7 @@ class ResidualMLP(nn.Module):
             hidden = activate(dense(self.width, name=f"{name}_a")(x))
             return dense(self.width, name=f"{name}_b")(hidden)
 
-        x = normalise(network_input(self.noise, row_keys, x), self.mean, self.std).reshape(
-            len(x), -1
-        )
+        x = normalise(x, self.mean, self.std).reshape(len(x), -1)
         x = dense(self.width, name="stem")(append_time(x, t))
         for block in range(self.blocks):
             branches = [branch(x, name) for name in branch_names(self.noise, f"block{block}")]

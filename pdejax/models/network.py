@@ -1,150 +1,115 @@
-"""A network by name, as pure functions of its parameters and batch statistics."""
+"""A model as the methods and the trainer see it, whichever library it was written in."""
 
+import abc
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from pdejax._util.types import PyTree
-from pdejax.models.ensemble import Ensemble
-from pdejax.models.mlp import ResidualMLP
-from pdejax.models.noise import DIFFUSION, Noise
-from pdejax.models.resnet import ResNet
+from pdejax._util import keys
+from pdejax._util.trees import Path
+from pdejax._util.types import Bounds, PyTree
+from pdejax.models.model import Weights
+from pdejax.models.noise import Noise
 
-_RESNETS: dict[str, dict[str, Any]] = {
-    **{f"resnet{6 * n + 2}": {"blocks": n} for n in (1, 2, 3, 5, 7, 9, 18)},
-    "resnet18": {"blocks": 2, "widths": (64, 128, 256, 512), "projection": True},
-    **{
-        f"compact{6 * n + 2}": {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2}
-        for n in (1, 2)
-    },
-}
-MODELS = ("mlp", *_RESNETS)
+# The roles of parameters. Muon treats each in its own way, `--init` replaces the head, and the
+# coverage loss of PDE+ trains the diffusion.
+KERNEL, HEAD, DIFFUSION, OTHER = "kernel", "head", "diffusion", "other"
 
-
-class Weights(NamedTuple):
-    params: PyTree
-    stats: PyTree
+Features = tuple[list[jax.Array], list[jax.Array]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Network:
-    """An architecture, without its weights. It is hashable, so `jit` takes it as static.
+class Network(abc.ABC):
+    """An architecture for one kind of input, without its weights. `jit` takes it as static.
 
     Attributes:
+        bounds: The range of valid inputs.
         final_time: The time T at which a network with a time input classifies, else None.
         noise: What makes it a random network, if anything.
-        num_networks: More than one makes it an ensemble.
-        freeze_statistics: Whether training keeps the given statistics instead of the batch's.
+        frozen: Whether training keeps the state that it is given.
         axis_name: The mapped axis over which a normalisation group is spread, if any.
     """
 
-    model: str
+    model: Any
     input_shape: tuple[int, ...]
     num_classes: int
-    activation: str = "relu"
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
+    _: dataclasses.KW_ONLY
+    bounds: Bounds = None
     final_time: float | None = None
     noise: Noise | None = None
-    num_networks: int = 1
-    tuned_convolution: bool = True
-    bfloat16: bool = False
-    freeze_statistics: bool = False
+    frozen: bool = False
     axis_name: str | None = None
 
-    @property
-    def module(self) -> nn.Module:
-        members = tuple(self._member() for _ in range(self.num_networks))
-        return members[0] if len(members) == 1 else Ensemble(members)
+    # Whether a training pass returns the moments of its batch, rather than a running average. An
+    # evaluation under those moments is then the very same function, and the step averages them.
+    returns_moments: ClassVar[bool] = False
+    # Whether each row's noise follows from that row's key alone.
+    noise_by_row: ClassVar[bool] = True
+    # Whether one normalisation group can be spread over several devices.
+    spans_devices: ClassVar[bool] = False
 
-    def _member(self) -> nn.Module:
-        shared = {name: getattr(self, name) for name in ("activation", "mean", "std", "noise")}
-        if self.model == "mlp":
-            return ResidualMLP(self.num_classes, **shared)
-        shared |= {"axis_name": self.axis_name, "tuned": self.tuned_convolution}
-        return ResNet(self.num_classes, **_RESNETS[self.model], **shared, bfloat16=self.bfloat16)
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Weights: ...
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def init(self, key: jax.Array) -> Weights:
-        x = jnp.zeros((1, *self.input_shape), jnp.float32)
-        variables = self.module.init(key, x, self._times(x, None))
-        return Weights(variables["params"], variables.get("batch_stats", {}))
+    @abc.abstractmethod
+    def _forward(
+        self, weights: Weights, x: jax.Array, t: Any, row_keys: Any, train: bool
+    ) -> tuple[jax.Array, PyTree]: ...
 
     def apply(
         self,
         params: PyTree,
-        stats: PyTree,
+        state: PyTree,
         x: jax.Array,
+        *,
         t: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-    ) -> jax.Array:
-        """Logits under the given statistics, at `t` or else at the final time.
-
-        `key` holds one key for each row. Without it, any noise is off.
-        """
-        variables = {"params": params, "batch_stats": stats}
-        logits: Any = self.module.apply(variables, x, self._times(x, t), row_keys=key)
-        return logits
-
-    def apply_train(
-        self,
-        params: PyTree,
-        stats: PyTree,
-        x: jax.Array,
-        t: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-    ) -> tuple[jax.Array, PyTree]:
-        """Logits under the statistics of this batch, and those statistics."""
-        if self.freeze_statistics:
-            return self.apply(params, stats, x, t, key=key), stats
-        variables = {"params": params, "batch_stats": stats}
-        logits, updated = self.module.apply(
-            variables, x, self._times(x, t), train=True, row_keys=key, mutable="batch_stats"
-        )
-        return logits, updated.get("batch_stats", {})
-
-    def diffusion(
-        self,
-        params: PyTree,
-        stats: PyTree,
-        x: jax.Array,
-        *,
         key: jax.Array | None = None,
         train: bool = False,
-    ) -> tuple[list[jax.Array], list[jax.Array]]:
+    ) -> tuple[jax.Array, PyTree]:
+        """The logits, at the times `t` or else at the final time, and the new state.
+
+        `key` is one key or one for each row. Without it, all noise is off.
+        """
+        row_keys = None if key is None else keys.per_example(key, len(x))
+        if self.noise is not None and row_keys is not None:
+            x = self.noise.perturb(keys.fold(row_keys, 0), x)
+        train = train and not self.frozen
+        logits, new = self._forward(Weights(params, state), x, self._times(x, t), row_keys, train)
+        return logits, new if train else state
+
+    def logits(
+        self, weights: Weights, x: jax.Array, t: jax.Array | None = None, key: Any = None
+    ) -> jax.Array:
+        """The logits in evaluation mode."""
+        return self.apply(*weights, x, t=t, key=key)[0]
+
+    def diffusion(
+        self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
+    ) -> Features:
         """The features that reach each diffusion block, and the noise scale that it gives them."""
-        _, seen = self.module.apply(
-            {"params": params, "batch_stats": stats},
-            x,
-            self._times(x, None),
-            train=train and not self.freeze_statistics,
-            row_keys=key,
-            mutable=["batch_stats", DIFFUSION],
-        )
-        if DIFFUSION not in seen:
-            raise ValueError("This network has no learned diffusion; only PDE+ has.")
-        features, scales = zip(*seen[DIFFUSION]["blocks"], strict=True)
-        return list(features), list(scales)
+        raise ValueError("This network has no learned diffusion; only PDE+ has.")
+
+    def role(self, path: Path, leaf: jax.Array) -> str:
+        """The role of the parameter at `path`."""
+        return OTHER
+
+    def output_axis(self, kernel: jax.Array) -> int:
+        """The axis of a kernel that runs over its output features."""
+        return kernel.ndim - 1
+
+    def with_noise(self, noise: Noise) -> Self:
+        return dataclasses.replace(self, noise=noise)
+
+    def with_time(self, final_time: float) -> Self:
+        return dataclasses.replace(self, final_time=float(final_time))
+
+    def warm_start(self, base: Weights) -> Weights:
+        """Weights that give, at every time, the function of the timeless network with `base`."""
+        return base
 
     def _times(self, x: jax.Array, t: jax.Array | None) -> jax.Array | None:
         if t is None and self.final_time is not None:
             return jnp.full(len(x), self.final_time, x.dtype)
         return t
-
-
-def warm_start(fresh: Weights, base: Weights) -> Weights:
-    """The base network's function, in a network that may have a time input, with zero weights."""
-
-    def widen(target: jax.Array, source: jax.Array) -> jax.Array:
-        return jnp.pad(
-            source, [(0, n - m) for n, m in zip(target.shape, source.shape, strict=True)]
-        )
-
-    widened: Weights = jax.tree.map(widen, fresh, base)
-    return widened

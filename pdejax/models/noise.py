@@ -1,15 +1,15 @@
 """Where a network may be random: at its input, in the update of each block, and after it."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 
 from pdejax._util import keys
 
-# The collection that the features and scales of learned diffusion go to, and its layers' prefix.
-DIFFUSION = "diffusion"
+# The collection that the features and scales of learned diffusion go to.
+WATCHED = "watched"
 
 
 class Noise:
@@ -20,6 +20,7 @@ class Noise:
     """
 
     num_branches: ClassVar[int] = 1
+    needs_blocks: ClassVar[bool] = False  # Whether it works through `update`.
     has_layers: ClassVar[bool] = False  # Whether `block` gives any.
 
     def perturb(self, row_keys: jax.Array, x: jax.Array) -> jax.Array:
@@ -30,15 +31,9 @@ class Noise:
         """What a block adds to its shortcut, given the output of each branch."""
         return branches[0]
 
-    def block(self, name: str, ends_stage: bool, axis_name: str | None) -> nn.Module | None:
+    def block(self, ends_stage: bool, **attributes: Any) -> nn.Module | None:
         """The `DiffusionBlock` that follows a residual block, if any."""
         return None
-
-
-def network_input(noise: Noise | None, row_keys: jax.Array | None, x: jax.Array) -> jax.Array:
-    if noise is None or row_keys is None:
-        return x
-    return noise.perturb(keys.fold(row_keys, 0), x)
 
 
 def block_update(
@@ -61,17 +56,17 @@ def diffuse(
     ends_stage: bool = True,
 ) -> jax.Array:
     """The output `x` of a residual block of the network `owner`, after any learned diffusion."""
-    noise, axis_name = owner.noise, getattr(owner, "axis_name", None)
-    layer = noise and noise.block(f"{DIFFUSION}{block}", ends_stage, axis_name)
+    shared = {name: getattr(owner, name) for name in ("axis_name", "tuned") if hasattr(owner, name)}
+    layer = owner.noise and owner.noise.block(ends_stage, name=f"diffusion{block}", **shared)
     if layer is None:
         return x
-    if owner.is_mutable_collection(DIFFUSION):
+    if owner.is_mutable_collection(WATCHED):
         # Each block answers for its own coverage. Otherwise the first would learn to add no noise,
         # as that is the easiest way to help the later ones.
         x = jax.lax.stop_gradient(x)
     key = None if row_keys is None else keys.fold(row_keys, 2**16 + block)
     noisy, scale = layer(x, key=key, train=train)
-    owner.sow(DIFFUSION, "blocks", (x, scale))
+    owner.sow(WATCHED, "blocks", (x, scale))
     return noisy
 
 

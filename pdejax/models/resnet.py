@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from pdejax.models.layers import ACTIVATIONS, ConvNorm, append_time, normalise
-from pdejax.models.noise import Noise, block_update, branch_names, diffuse, network_input
+from pdejax.models.noise import Noise, block_update, branch_names, diffuse
 
 _LOOPED_FROM = 7  # Blocks in a stage: ResNet-44 and deeper.
 _MOST_KEPT = 2**22  # Past so many values in a stage, a gradient computes its blocks again.
@@ -59,7 +59,7 @@ class ResNet(nn.Module):
             hidden = activate(conv(width, stride, name=f"{name}_a")(x, train))
             return conv(width, name=f"{name}_b")(hidden, train)
 
-        x = append_time(normalise(network_input(self.noise, row_keys, x), self.mean, self.std), t)
+        x = append_time(normalise(x, self.mean, self.std), t)
         x = activate(conv(self.widths[0], self.stem_stride, bfloat16=False, name="stem")(x, train))
         # Stock convolutions are slow inside a loop on a CPU, and a loop has room for one branch.
         plain = self.noise is None or (self.noise.num_branches == 1 and not self.noise.has_layers)

@@ -20,10 +20,11 @@ def panels(
 
 
 def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Figure:
-    """Each value as a colour and as a number."""
+    """Each percentage as a number, and as a colour on a fixed scale from 0 to 100."""
     size = (max(5.0, 1.8 + 0.75 * len(columns)), 1.4 + 0.27 * len(rows))
     figure, ((axis,),) = panels(1, 1, size)
-    image = axis.imshow(values, cmap="viridis", aspect="auto")
+    image = axis.imshow(values, cmap="viridis", aspect="auto", vmin=0, vmax=100)
+    figure.colorbar(image, label="%", aspect=2 * len(rows) + 4)
     for (row, column), value in np.ndenumerate(values):
         colour = "black" if image.norm(value) > 0.6 else "white"
         axis.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour, fontsize=9)

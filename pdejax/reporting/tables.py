@@ -105,9 +105,27 @@ def measurements(found: Rows) -> str:
                 "Accuracy": _title(m),
                 "%": f"{100 * m['accuracy']:.1f}",
                 "95% interval": "{:.1f} to {:.1f}".format(*(100 * end for end in m["interval"])),
+                "Balanced, %": f"{100 * m['balanced_accuracy']:.1f}"
+                if "balanced_accuracy" in m
+                else "",
                 "Examples": f"{m['num_examples']:,} {m['split']}",
             }
             for m in sorted(found, key=lambda m: _ORDER.index(m["kind"]))
+        ]
+    )
+
+
+def classes(found: Rows) -> str:
+    """A row for each class, and a column for each measurement that has figures by class."""
+    columns = sorted(
+        (m for m in found if "class_accuracies" in m), key=lambda m: _ORDER.index(m["kind"])
+    )
+    shares = {_title(m): m["class_accuracies"] for m in columns}
+    return markdown(
+        [
+            {"Class": name}
+            | {title: f"{100 * of[name]:.1f}" if name in of else "" for title, of in shares.items()}
+            for name in columns[0]["class_accuracies"]
         ]
     )
 

@@ -1,1 +1,1 @@
-"""Configs, the step, the loop, run folders and their evaluation."""
+"""The state, the one step, the one loop and the optimisers. Nothing here knows of folders."""

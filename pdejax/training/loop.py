@@ -1,8 +1,9 @@
-"""The one training loop: it feeds the step, logs, saves and resumes."""
+"""The one training loop: it feeds the step, validates, logs and saves."""
 
+import contextlib
 import dataclasses
 import time
-from typing import Any
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -10,110 +11,124 @@ import numpy as np
 from pdejax._util import hosts
 from pdejax._util.progress import progress_bar
 from pdejax.data import Split
-from pdejax.models import Weights
-from pdejax.training import scoring, signals
-from pdejax.training.classifier import Classifier
-from pdejax.training.metrics import MetricsLog
-from pdejax.training.run_folder import Run
-from pdejax.training.runner import Job, Logs, Runner
-from pdejax.training.step import State, initial_state
+from pdejax.models.classifier import Classifier
+from pdejax.training import signals
+from pdejax.training.journal import Best, Journal, Line
+from pdejax.training.runner import Logs, Runner
+from pdejax.training.step import State, Trainer
 
-BASE_MEND = "a smaller --base_learning_rate"
+BASE_HINT = "a smaller --base_learning_rate"
 
-_LOGS_PER_STAGE = 100
-_VALIDATION_LOGGED = 500  # Examples scored at each log.
-_TRAINED_PER_VALIDATED = 8  # At least, for each draw, so that scoring does not slow a short stage.
 _SECONDS_PER_SAVE = 60.0
+
+
+class Validator(Protocol):
+    """Scores a classifier while it trains."""
+
+    @property
+    def every(self) -> int:
+        """The steps between two regular lines of the log."""
+
+    @property
+    def best_by(self) -> str | None:
+        """The figure by which the best weights are kept, if they are."""
+
+    def __call__(self, fn: Classifier, step: int, earlier: list[Line]) -> dict[str, float]: ...
 
 
 @dataclasses.dataclass(eq=False)
 class Diverged(FloatingPointError):
     place: str
-    saved: int
-    mend: str
+    saved: int | None
+    hint: str
 
     def __str__(self) -> str:
+        stopped = f"The loss turned NaN or infinite by {self.place}, so the run stopped."
+        if self.saved is None:
+            return f"{stopped} Try {self.hint}."
         return (
-            f"The loss turned NaN or infinite by {self.place}, so the run stopped. Its last good "
-            f"checkpoint, of step {self.saved}, is kept. Try {self.mend}, in a new --workdir."
+            f"{stopped} Its last good checkpoint, of step {self.saved}, is kept. Try {self.hint}, "
+            "in a new --workdir."
         )
 
 
-def train_stage(
-    run: Run, job: Job, start: Weights, train: Split, validation: Split, tensorboard: bool = False
-) -> None:
-    """Trains from the stage's last checkpoint, or else from `start`, and saves the end."""
-    total, checkpoints = run.num_steps(job.stage), run.checkpoints(job.name)
-    state, saved = _resume(run, job, start)
-    runner, unlogged = Runner(run, job, train, state, saved), list[Logs]()
-    passes = 1 if job.network.noise is None else max(1, job.method.num_draws)
-    trained = _TRAINED_PER_VALIDATED * passes * min(len(validation), _VALIDATION_LOGGED)
-    log_every = max(-(-total // _LOGS_PER_STAGE), trained // job.stage.batch_size)
-    saved_at = time.monotonic()
+def fit(
+    trainer: Trainer,
+    start: State,
+    train: Split,
+    seed: tuple[int, int],
+    validator: Validator,
+    journal: Journal,
+    progress: bool = True,
+) -> Classifier:
+    """Trains to the end of the stage, from the journal's last checkpoint or else from `start`.
+
+    The classifier has the best weights if they are kept, and otherwise the last or their average.
+    """
+    state, best = journal.resume(start)
+    total, name, saves = trainer.schedule.num_steps, journal.name, journal.saved is not None
+    runner, unlogged = Runner(trainer, state, train, seed), list[Logs]()
+    saved_at, show = time.monotonic(), progress and hosts.is_first()
     with (
-        signals.deferred() as received,
-        MetricsLog(run, job.name, saved, tensorboard) as log,
-        progress_bar(job.name, total, "step", initial=saved, show=hosts.is_first()) as bar,
+        contextlib.closing(journal),
+        signals.deferred(saves) as received,
+        progress_bar(name, total, "step", initial=runner.step, show=show) as bar,
     ):
         while runner.step < total:
             # Every process must take the same steps, whatever its own clock and signals say.
-            due = time.monotonic() - saved_at > _SECONDS_PER_SAVE
+            due = saves and time.monotonic() - saved_at > _SECONDS_PER_SAVE
             count, due, signal = hosts.gather([runner.steps_at_once, due, [*received, 0][0]]).max(0)
-            log_at = min(total, (runner.step // log_every + 1) * log_every)
+            log_at = min(total, (runner.step // validator.every + 1) * validator.every)
             runner.dispatch(1 if signal else min(int(count), log_at - runner.step))
             save = due or signal or runner.step == total
             logs = save or runner.step == log_at
             ended = runner.collect(leave=0 if logs else 1)  # The devices work on meanwhile.
             bar.update(sum(len(steps["loss"]) for steps in ended))
             unlogged += ended
-            if not _is_finite((ended, runner.state if save else None)):
-                mend = job.method.mend if job.name == "main" else BASE_MEND
-                raise Diverged(f"step {runner.step} of the {job.name} stage", saved, mend)
+            if not _is_finite(ended, runner.state if save else None):
+                hint = trainer.method.hint if name == "main" else BASE_HINT
+                raise Diverged(f"step {runner.step} of the {name} stage", journal.saved, hint)
             if not logs:
                 continue
             with hosts.together():
                 if hosts.is_first():  # The log first, so that no saved step lacks its line.
-                    line = _summarise(unlogged) | _validate(run, job, runner.state, validation)
-                    log.write(runner.step, runner.step / (len(train) // job.stage.batch_size), line)
+                    fn = jax.device_get(runner.state.classifier)
+                    epoch = runner.step / (len(train) // trainer.stage.batch_size)
+                    line: Line = {
+                        "stage": name,
+                        "step": runner.step,
+                        "epoch": epoch,
+                        **_means(unlogged),
+                    }
+                    line |= validator(fn, runner.step, journal.lines)
+                    journal.log(line)
                     bar.set_postfix(loss=line["loss"], accuracy=line["accuracy"], refresh=False)
+                    # Only the regular lines compete, so that the clock decides nothing.
+                    score = line.get(validator.best_by or "") if runner.step == log_at else None
+                    if score is not None and (best is None or score >= best.score):
+                        best = Best(jax.tree.map(np.array, fn.weights), score, runner.step)
                     if save:
-                        checkpoints.save(runner.step, runner.state)
+                        journal.save(jax.device_get(runner.state), best)
             unlogged.clear()
-            if save:
-                saved, saved_at = runner.step, time.monotonic()
+            if save and saves:
+                journal.saved, saved_at = runner.step, time.monotonic()
             if signal:
                 break
         signal = hosts.gather([[*received, 0][0]]).max()
     if signal:
-        raise signals.Stopped(int(signal), f"step {saved} of the {job.name} stage is saved")
+        raise signals.Stopped(int(signal), f"step {journal.saved} of the {name} stage is saved")
+    fn = runner.state.classifier
+    weights = jax.device_get(fn.weights) if best is None else best.weights
+    return dataclasses.replace(fn, weights=jax.tree.map(jax.numpy.asarray, weights))
 
 
-def _resume(run: Run, job: Job, start: Weights) -> tuple[State, int]:
-    checkpoints, state = run.checkpoints(job.name), initial_state(job.stage, job.method, start)
-    with hosts.together():
-        if hosts.is_first() and checkpoints.latest_step() is None:
-            checkpoints.save(0, state)
-    with hosts.together():
-        step = checkpoints.latest_step()
-        if step is None:
-            raise ValueError(f"All processes must share one {run.folder}, on a common file system.")
-        return checkpoints.restore_state(step, state), step
-
-
-def _summarise(logs: list[Logs]) -> dict[str, float]:
+def _means(logs: list[Logs]) -> dict[str, float]:
     steps = {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}
     means = {name: float(values.mean()) for name, values in steps.items()}
     return means | {"seconds": float(steps["seconds"].sum())}
 
 
-def _validate(run: Run, job: Job, state: State, validation: Split) -> dict[str, float]:
-    if not len(validation):
-        return {}
-    weights = jax.device_get(state.weights)
-    fn = Classifier(weights, job.network, run.data.bounds, job.method.num_draws)
-    correct, loss = scoring.clean(fn, validation[:_VALIDATION_LOGGED])
-    return {"validation_accuracy": float(correct.mean()), "validation_loss": float(loss.mean())}
-
-
-def _is_finite(tree: Any) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(tree)))
+def _is_finite(logs: list[Logs], state: State | None) -> bool:
+    """The optimiser's state is left out, as one may hold a best loss that starts at infinity."""
+    leaves = jax.tree.leaves(jax.device_get((logs, state and (state.weights, state.method))))
+    return all(np.isfinite(leaf).all() for leaf in leaves)

@@ -1,76 +1,101 @@
 """The optimiser of a stage, and its learning rates."""
 
+import dataclasses
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import optax
 
-from pdejax._util.types import PyTree
-from pdejax.models.noise import DIFFUSION
-from pdejax.training.config import Stage
+from pdejax._util import trees
+from pdejax._util.types import PyTree, Scalar
+from pdejax.models import Network
+from pdejax.models.network import DIFFUSION, KERNEL
+from pdejax.training.stage import Stage
 
 
-def direction(stage: Stage) -> optax.GradientTransformation:
+def direction(stage: Stage, network: Network) -> optax.GradientTransformationExtraArgs:
     """The update at a learning rate of 1. The step scales it, so no schedule is compiled in."""
     limit = stage.clip_norm
     clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
+    if stage.has_own_optimizer:
+        return optax.chain(clip, stage.optimizer)
     if stage.optimizer == "adam":
         return optax.chain(clip, optax.adamw(1.0, stage.momentum, weight_decay=stage.weight_decay))
     if stage.optimizer == "muon":
-        muon = optax.contrib.muon(
-            1.0,
-            beta=stage.momentum,
-            weight_decay=stage.weight_decay,
-            adam_b1=stage.momentum,
-            adam_weight_decay=stage.weight_decay,
-            muon_weight_dimension_numbers=_hidden_kernels,
-            consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
-        )
-        parts = {"network": muon, DIFFUSION: optax.sgd(1.0, stage.momentum)}
-        return optax.chain(clip, optax.partition(parts, _parts))
+        return optax.chain(clip, _muon(stage, network))
     decay = optax.add_decayed_weights(stage.weight_decay)
     return optax.chain(clip, decay, optax.sgd(1.0, stage.momentum))
 
 
-def _parts(params: PyTree) -> PyTree:
-    """A learned diffusion takes SGD, as in its paper.
+def _muon(stage: Stage, network: Network) -> optax.GradientTransformation:
+    """Muon for the hidden kernels, SGD for a learned diffusion, and AdamW for the rest.
 
-    Steps of a fixed size would let the task loss outrun the coverage loss, and turn the noise off.
+    The diffusion takes SGD as in its paper. Steps of a fixed size would let the task loss outrun
+    the coverage loss, and turn the noise off.
     """
-    return jax.tree.map_with_path(
-        lambda path, _: DIFFUSION if _within(path, DIFFUSION) else "network", params
-    )
 
-
-def _hidden_kernels(params: PyTree) -> PyTree:
-    """How Muon sees each kernel as a matrix. It leaves the head to Adam."""
-
-    def as_matrix(path: Any, leaf: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
-        if leaf.ndim < 2 or _within(path, "head"):
+    def as_matrix(path: trees.Path, leaf: jax.Array) -> Any:
+        if network.role(path, leaf) != KERNEL:
             return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+        output = network.output_axis(leaf)
+        inputs = tuple(axis for axis in range(leaf.ndim) if axis != output)
+        return optax.contrib.MuonDimensionNumbers(inputs, output)
 
-    return jax.tree.map_with_path(as_matrix, params)
+    def part(path: trees.Path, leaf: jax.Array) -> str:
+        return DIFFUSION if network.role(path, leaf) == DIFFUSION else "network"
+
+    muon = optax.contrib.muon(
+        1.0,
+        beta=stage.momentum,
+        weight_decay=stage.weight_decay,
+        adam_b1=stage.momentum,
+        adam_weight_decay=stage.weight_decay,
+        muon_weight_dimension_numbers=lambda params: trees.map_by_path(as_matrix, params),
+        consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
+    )
+    parts = {"network": muon, DIFFUSION: optax.sgd(1.0, stage.momentum)}
+    return _on_dictionaries(optax.partition(parts, lambda params: trees.map_by_path(part, params)))
 
 
-def _within(path: Any, prefix: str) -> bool:
-    return any(part.key.startswith(prefix) for part in path)
+def _on_dictionaries(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Optax calls a tree of labels that is callable, as one shaped like an Equinox module is."""
+
+    def plain(tree: PyTree) -> PyTree:
+        return trees.nested({("", *path): leaf for path, leaf in trees.by_path(tree).items()})[""]
+
+    def update(gradient: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        updates, state = inner.update(plain(gradient), state, plain(params))
+        return trees.updated(gradient, trees.by_path(updates)), state
+
+    return optax.GradientTransformation(lambda params: inner.init(plain(params)), update)
 
 
-def learning_rates(stage: Stage, num_steps: int) -> np.ndarray:
-    """The rate of each step."""
-    warmup = int(stage.warmup * num_steps)
-    peak = stage.learning_rate
-    if stage.schedule == "cosine":
-        schedule = optax.cosine_decay_schedule(peak, num_steps - warmup)
-    elif stage.schedule == "linear":
-        schedule = optax.linear_schedule(peak, 0, num_steps - warmup)
-    elif stage.schedule == "step":
-        drops = {int(np.ceil(share * num_steps)) - warmup: 0.1 for share in (0.5, 0.75)}
-        schedule = optax.piecewise_constant_schedule(peak, drops)
-    else:
-        schedule = optax.constant_schedule(peak)
-    steps = np.arange(num_steps)
-    rising = np.minimum((steps + 1) / (warmup + 1), 1)
-    return (rising * np.asarray(schedule(np.maximum(steps - warmup, 0)))).astype(np.float32)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The learning rate of each step. Its numbers are traced, so that a sweep compiles once."""
+
+    kind: str = dataclasses.field(metadata={"static": True})
+    peak: Scalar
+    num_steps: Any
+    warmup_steps: Any
+
+    @classmethod
+    def of(cls, stage: Stage, num_steps: int) -> "Schedule":
+        if stage.has_own_optimizer:
+            return cls("constant", 1.0, num_steps, 0)
+        return cls(stage.schedule, stage.learning_rate, num_steps, int(stage.warmup * num_steps))
+
+    def __call__(self, step: Any) -> jax.Array:
+        rising = jnp.minimum((step + 1) / (self.warmup_steps + 1), 1)
+        span = jnp.maximum(self.num_steps - self.warmup_steps, 1)
+        done = jnp.clip((step - self.warmup_steps) / span, 0, 1)
+        drops = 1 * (2 * step >= self.num_steps) + (4 * step >= 3 * self.num_steps)
+        falling = {
+            "constant": 1,
+            "linear": 1 - done,
+            "cosine": (1 + jnp.cos(jnp.pi * done)) / 2,
+            "step": 0.1**drops,
+        }[self.kind]
+        return jnp.asarray(self.peak * rising * falling, jnp.float32)

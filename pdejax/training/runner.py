@@ -1,21 +1,20 @@
 """Holds a stage's state and data on the devices, and keeps those devices busy."""
 
-import dataclasses
 import functools
 import time
-import warnings
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 
 from pdejax._util import devices
 from pdejax.data import Split
-from pdejax.methods import Method
-from pdejax.models import Network, Weights
-from pdejax.training import optimizers
-from pdejax.training.config import Stage
-from pdejax.training.run_folder import Run
-from pdejax.training.step import Context, Plan, State, run_steps, usable_devices
+from pdejax.methods.method import Metrics
+from pdejax.training import sharding
+from pdejax.training.step import State, Trainer
 
 Logs = dict[str, np.ndarray]
 
@@ -23,16 +22,49 @@ _SECONDS_PER_DISPATCH = 0.5  # Keeps the progress bar and the signals alive.
 _MAX_DISPATCH = 256
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """One stage of a run: "base" or "main". `stream` tells their random draws apart."""
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def run_steps(
+    mesh: Mesh,
+    trainer: Trainer,
+    state: State,
+    data: tuple[Any, Any],
+    key: jax.Array,
+    rows: jax.Array,
+    count: jax.Array,
+) -> tuple[State, Metrics]:
+    """The first `count` steps, on the `rows` `[steps, B]` of inputs and labels, in one dispatch.
 
-    name: str
-    stage: Stage
-    method: Method
-    network: Network
-    stream: int
-    base: Weights | None = None
+    `count` is traced, so that this compiles once. The metrics have one entry for each step.
+    """
+    axis_name = devices.AXIS if mesh.size > 1 else None
+    layout = sharding.layout(rows.shape[1], trainer.stage.group_size, mesh.size, trainer.network)
+
+    def loop(
+        trainer: Trainer, state: State, data: Any, key: jax.Array, rows: jax.Array, count: jax.Array
+    ) -> tuple[State, Metrics]:
+        @jax.jit  # So that `eval_shape` and the loop share one trace.
+        def step(state: State, rows: jax.Array) -> tuple[State, Metrics]:
+            own = rows[layout.own_places(axis_name).ravel()]
+            return trainer.step(state, data[0][own], data[1][own], key, axis_name)
+
+        def body(i: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = step(carry[0], rows[i])
+            return state, jax.tree.map(lambda log, new: log.at[i].set(new), carry[1], metrics)
+
+        shapes = jax.eval_shape(step, state, rows[0])[1]
+        logs = jax.tree.map(lambda shape: jnp.zeros(len(rows), shape.dtype), shapes)
+        return lax.fori_loop(0, count, body, (state, logs))
+
+    if mesh.size > 1:
+        everywhere = PartitionSpec()
+        loop = jax.shard_map(
+            loop,
+            mesh=mesh,
+            in_specs=everywhere,
+            out_specs=everywhere,
+            check_vma=False,  # As under `pmap`: gradients stay local until the step averages them.
+        )
+    return loop(trainer, state, data, key, rows, count)
 
 
 class Runner:
@@ -42,24 +74,17 @@ class Runner:
         step: The steps that are done or queued. `state` is the state after them.
     """
 
-    def __init__(self, run: Run, job: Job, train: Split, state: State, step: int) -> None:
-        self._mesh = devices.mesh(_num_devices(job.stage), jax.devices())
-        # Lengths and rates reach the step as data, so runs that differ in them share its code.
-        compiled = dataclasses.replace(
-            job.stage, epochs=1.0, learning_rate=1.0, schedule="constant", warmup=0.0
+    def __init__(self, trainer: Trainer, state: State, train: Split, seed: tuple[int, int]) -> None:
+        """`seed` is the run's seed, and a number that tells the draws of its stages apart."""
+        count = sharding.num_devices(trainer.stage, trainer.network)
+        self._mesh, self._seed = devices.mesh(count, jax.devices()), seed
+        self._batch_size, self._num_examples = trainer.stage.batch_size, len(train)
+        key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
+        self._trainer, self._data, self._key = devices.replicate(
+            (trainer, (train.inputs, train.labels), key), self._mesh
         )
-        base_network = None if job.base is None else run.base_network
-        network = dataclasses.replace(job.network, bfloat16=run.config.bfloat16)
-        self._plan = Plan(network, base_network, compiled, run.data.bounds)
-        self._rates = optimizers.learning_rates(job.stage, run.num_steps(job.stage))
-        self._seed = (run.config.seed, job.stream)
-        key = jax.random.fold_in(jax.random.key(run.config.seed), job.stream)
-        context = Context(
-            job.method, key, train.inputs, train.labels, job.base, job.method.prepare(train)
-        )
-        self._context = devices.replicate(context, self._mesh)
         self.state = devices.replicate(jax.device_get(state), self._mesh)  # A copy, to be donated.
-        self.step = step
+        self.step = int(state.step)
         self._queued: list[tuple[int, Logs]] = []
         self._clock, self._pace, self._last_count = 0.0, np.inf, 1
 
@@ -69,16 +94,14 @@ class Runner:
         return int(np.clip(_SECONDS_PER_DISPATCH / self._pace, 1, most))
 
     def dispatch(self, count: int) -> None:
-        rows = np.zeros((_MAX_DISPATCH, self._plan.stage.batch_size), np.int32)
-        rates = np.zeros(_MAX_DISPATCH, np.float32)
+        rows = np.zeros((_MAX_DISPATCH, self._batch_size), np.int32)
         rows[:count] = [self._rows(self.step + i) for i in range(count)]
-        rates[:count] = self._rates[self.step : self.step + count]
         if not self._queued:
             self._clock = time.perf_counter()
         self.state, logs = run_steps(
-            self._plan, self._mesh, self.state, self._context, rows, rates, count
+            self._mesh, self._trainer, self.state, self._data, self._key, rows, count
         )
-        self._queued.append((count, logs | {"learning_rate": rates}))
+        self._queued.append((count, logs))
         self.step, self._last_count = self.step + count, max(count, self._last_count)
 
     def collect(self, leave: int) -> list[Logs]:
@@ -97,19 +120,9 @@ class Runner:
 
     def _rows(self, step: int) -> np.ndarray:
         """Each epoch has its own order, and leaves out the rest of less than a batch."""
-        size, num_examples = self._plan.stage.batch_size, len(self._context.labels)
-        epoch, position = divmod(step, num_examples // size)
-        return _order(num_examples, (*self._seed, epoch))[position * size :][:size]
-
-
-def _num_devices(stage: Stage) -> int:
-    usable, available = usable_devices(stage, jax.device_count()), jax.device_count()
-    cause = f"{available} devices cannot share this batch_size and group_size equally"
-    if usable < available and jax.process_count() > 1:
-        raise ValueError(f"The processes' {cause}; change either.")
-    if usable < available and jax.default_backend() != "cpu":
-        warnings.warn(f"Using {usable} devices, as {cause}.", stacklevel=2)
-    return usable
+        epoch, position = divmod(step, self._num_examples // self._batch_size)
+        order = _order(self._num_examples, (*self._seed, epoch))
+        return order[position * self._batch_size :][: self._batch_size]
 
 
 @functools.lru_cache(maxsize=1)

@@ -16,7 +16,7 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[list[int]]:
+def deferred(enabled: bool = True) -> Iterator[list[int]]:
     """Collects the signals in a list. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
@@ -26,7 +26,7 @@ def deferred() -> Iterator[list[int]]:
         received.append(number)
 
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    numbers = (signal.SIGINT, signal.SIGTERM) if enabled and in_main else ()
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

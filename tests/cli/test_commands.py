@@ -24,7 +24,10 @@ def test_train_in_a_process_of_its_own_then_evaluate(tmp_path, capsys):
     assert all(line.startswith("|") for line in done.stdout.splitlines())
     assert "warn" not in done.stderr.lower()
     files = {"config.json", "metrics.jsonl", "checkpoints", "results.json", "boundary.png"}
-    assert {path.name for path in folder.glob("[!.]*")} == files | {"training.png"}
+    assert {path.name for path in folder.glob("[!.]*")} == files | {
+        "training.png",
+        "adversarial.png",
+    }
 
     fn, before = pdejax.load_model(folder), results(folder)
     options = {"epsilon": 0.2, "step_size": 0.01, "num_steps": 20, "bounds": None}
@@ -63,7 +66,7 @@ def test_images_train_and_their_data_may_move(tiny_cifar, tmp_path, capsys):
     moved = data.rename(tmp_path / "moved")
     for flags, message in [
         ([], "give its place with --data"),
-        (["--data=moons"], "not the data"),
+        (["--data=moons"], "which the model lacks"),
         ([f"--data={moved}", "--epsilon=8"], "8/255"),
     ]:
         assert main(["evaluate", workdir, *flags]) == 1
@@ -83,7 +86,7 @@ def test_images_train_and_their_data_may_move(tiny_cifar, tmp_path, capsys):
         (["--seed=-1"], "seed must be at least 0"),
         (["--batch_size=1.5"], "--batch_size takes INTEGER"),
         (["--base_batch_size=501"], "more than the 500 training examples"),
-        (["--group_size=7"], "multiple of group_size"),
+        (["--group_size=7", "--batch_size=100"], "multiple of group_size"),
         (["--validation_size=500"], "lower validation_size"),
         (["--model=resnet20"], "needs images"),
         (["--method=natural"], "--base_epochs has no effect on --method=natural"),
@@ -118,12 +121,16 @@ import sys, jax
 from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
 import pdejax
-for name in set(pdejax.__all__) - {"DiffusionBlock", "corrupt", "load_dataset", "load_model"}:
+HEAVY = {"DiffusionBlock", "Method", "Model", "corrupt", "evaluate", "load_dataset", "load_model"}
+HEAVY |= {"method_loss", "train", "trainer"}
+for name in set(pdejax.__all__) - HEAVY:
     getattr(pdejax, name)
 assert before == (dict(jax.config.values), set(flags.FLAGS))
 assert not {"orbax", "flax", "tensorflow_datasets", "matplotlib"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # Fails once the backend has started.
 assert all(getattr(pdejax, name) for name in pdejax.__all__)
+assert before[1] == set(flags.FLAGS)
+assert not {"orbax", "tensorflow_datasets", "matplotlib", "equinox"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

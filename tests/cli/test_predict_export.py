@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import json
 import subprocess
@@ -12,11 +13,11 @@ from PIL import Image
 import pdejax
 from pdejax.cli import main
 from pdejax.methods import METHODS
-from pdejax.models import Network
-from pdejax.training.classifier import Classifier
-from pdejax.training.export import serialise
-from pdejax.training.presets import make_config
-from pdejax.training.train import train
+from pdejax.models import Builtin
+from pdejax.models.classifier import Classifier
+from pdejax.runs.export import serialise
+from pdejax.runs.presets import make_config
+from pdejax.runs.train import train
 from tests.support import normal, uniform
 
 NAMES = np.array(["=SUM(A1)", "$x_"])
@@ -66,8 +67,9 @@ def test_a_table_trains_at_its_own_scale_and_predicts_by_column_name(table_run, 
 
 
 def test_bytes_are_scaled_as_the_training_images_were_or_refused(key):
-    network, images = Network("mlp", (2, 2, 1), 2), np.full((1, 2, 2, 1), 200, np.uint8)
-    wide, signed = (Classifier(network.init(key), network, b) for b in ((0, 255), (-1, 1)))
+    network, images = Builtin("mlp", (2, 2, 1), 2), np.full((1, 2, 2, 1), 200, np.uint8)
+    networks = (dataclasses.replace(network, bounds=bounds) for bounds in ((0, 255), (-1, 1)))
+    wide, signed = (Classifier(network.init(key), each) for each in networks)
     np.testing.assert_array_equal(wide(images), wide(np.float32(images)))
     with pytest.raises(TypeError, match="scaled as its training images"):
         signed(images)
@@ -107,8 +109,8 @@ np.save("logits.npy", np.concatenate([model.call(x[:1]), model.call(x[1:])]))
 
 
 def test_a_random_resnet_exports_with_its_gradient(key):
-    network = METHODS["pde_plus"]().adapt(Network("resnet8", (6, 6, 3), 3))
-    fn, x = Classifier(network.init(key), network, (0, 1), num_draws=2), uniform(0, 3, 6, 6, 3)
+    network = METHODS["pde_plus"]().adapt(Builtin("resnet8", (6, 6, 3), 3, bounds=(0, 1)))
+    fn, x = Classifier(network.init(key), network, num_draws=2), uniform(0, 3, 6, 6, 3)
     exported = jax.export.deserialize(serialise(fn))
     assert set(exported.platforms) == {"cpu", "cuda", "tpu"}
     found, expected = (

@@ -10,7 +10,7 @@ import pdejax
 from pdejax.data import Split
 from pdejax.data.corruptions import filters
 from pdejax.data.corruptions.constants import CORRUPTIONS
-from pdejax.training import scoring
+from pdejax.evaluation import scoring
 
 KEY = jax.random.key(0)
 DETERMINISTIC = (

@@ -10,7 +10,7 @@ import pytest
 import pdejax
 from experiments import columns, corruptions, coverage, published, transfer
 from pdejax.cli import main, program
-from pdejax.training import corruption
+from pdejax.evaluation import corruption
 
 SMALL = ["--model=mlp", "--image_size=8", "--batch_size=20", "--group_size=5", "--epochs=10"]
 SMALL += ["--optimizer=adam", "--learning_rate=0.003"]

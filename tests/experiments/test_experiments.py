@@ -6,7 +6,7 @@ import pdejax
 from experiments import cifar, compare, half_moon, results, theory
 from experiments.rows import cost
 from pdejax.cli import program
-from pdejax.training.run_folder import Run
+from pdejax.runs.folder import Run
 
 
 def run(module, *arguments):
@@ -106,8 +106,12 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
     assert Run.open(tmp_path / "moons" / "seed0" / "heat_weight=0.5").config.method.weight == 0.5
     assert (tmp_path / "moons" / "table2.png").exists()
 
-    for name in ("runner.run_steps", "scoring.under_pgd", "scoring.audited"):
-        monkeypatch.setattr(f"pdejax.training.{name}", None)
+    for name in (
+        "training.runner.run_steps",
+        "evaluation.scoring.under_pgd",
+        "evaluation.scoring.audited",
+    ):
+        monkeypatch.setattr(f"pdejax.{name}", None)
     assert run(compare, *arguments) == 0
     assert rows(tmp_path / "moons" / "table2.csv") == first
     with pytest.raises(ValueError, match="another base stage"):

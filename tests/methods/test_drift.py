@@ -6,18 +6,10 @@ import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
 from pdejax.methods import METHODS, Batch
-from pdejax.models import Network, Weights
-from tests.support import approx, normal, uniform
+from pdejax.models import Builtin, Weights
+from tests.support import Linear, approx, normal, uniform
 
 Drift = METHODS["drift"]
-
-
-class Linear:
-    def apply(self, params, stats, x):
-        return x @ params
-
-    def apply_train(self, params, stats, x):
-        return x @ params, stats
 
 
 @pytest.mark.parametrize("bounds", [None, (0.0, 1.0)])
@@ -38,7 +30,7 @@ def test_a_linear_model_drifts_to_its_worst_point(norm, bounds, key):
 
 def test_without_a_velocity_or_a_weight_it_is_natural_training(key):
     """With no velocity the residual vanishes only if both passes share their batch statistics."""
-    network = Network("compact8", (8, 8, 3), 3)
+    network = Builtin("compact8", (8, 8, 3), 3)
     params, stats = network.init(key)
     batch = Batch(uniform(0, 8, 8, 8, 3), jnp.arange(8) % 3, jax.random.split(key, 8), (0.0, 1.0))
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from pdejax.methods import METHODS
-from pdejax.models import Network
+from pdejax.models import Builtin
+from pdejax.models.function import Function
 from pdejax.models.mlp import ResidualMLP
 from tests.support import normal, uniform
 
@@ -44,10 +45,12 @@ def test_a_blocks_step_has_the_covariance_of_its_diffusion(name, key):
 
 
 def test_smoothing_diffuses_the_input_in_input_units(key):
-    module = ResidualMLP(4, blocks=0, width=4, std=(0.5,), noise=METHODS["smoothing"](0.3))
-    layer = {"kernel": jnp.eye(4), "bias": jnp.zeros(4)}
-    variables, row_keys = {"params": {"stem": layer, "head": layer}}, jax.random.split(key, DRAWS)
-    drawn = 0.5 * module.apply(variables, jnp.zeros((DRAWS, 4)), row_keys=row_keys)
+    identity = Function(lambda _, x: x, (4,), 4)
+    drawn = (
+        METHODS["smoothing"](0.3)
+        .adapt(identity)
+        .logits((None, None), jnp.zeros((DRAWS, 4)), key=key)
+    )
     np.testing.assert_allclose(np.cov(drawn.T), 0.3**2 * np.eye(4), atol=2e-3)
 
 
@@ -57,10 +60,10 @@ def test_smoothing_diffuses_the_input_in_input_units(key):
     ids=["two branches", "two networks"],
 )
 def test_a_resnets_noise_follows_each_rows_key(method, key):
-    plain = Network("resnet8", (4, 4, 1), 3)
+    plain = Builtin("resnet8", (4, 4, 1), 3)
     network, x = method.adapt(plain), jnp.tile(uniform(0, 1, 4, 4, 1), (3, 1, 1, 1))
     weights = network.init(key)
-    logits = jax.jit(network.apply)(*weights, x, key=jax.random.split(key)[np.array([0, 1, 0])])
+    logits = jax.jit(network.logits)(weights, x, key=jax.random.split(key)[np.array([0, 1, 0])])
     np.testing.assert_allclose(logits[0], logits[2], atol=1e-6)
     assert abs(logits[0] - logits[1]).max() > 1e-3
     sizes = [

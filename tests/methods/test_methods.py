@@ -11,15 +11,16 @@ import pdejax
 from pdejax._util.options import option
 from pdejax.cli import main, training_flags
 from pdejax.data import Split
+from pdejax.data.facts import DataFacts
+from pdejax.evaluation.attack_options import Attack, Certification
 from pdejax.methods import METHODS, Batch, Method
 from pdejax.methods.natural import Natural
-from pdejax.models import Network, Weights
-from pdejax.training.attack_options import Attack, Certification
-from pdejax.training.evaluation import Evaluation
-from pdejax.training.presets import make_config
-from pdejax.training.run_folder import DataFacts, Run
-from pdejax.training.step import Context, Plan, initial_state, make_step
-from tests.support import approx, normal, train_moons
+from pdejax.models import Builtin, Weights
+from pdejax.runs.config import option_names
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.presets import make_config
+from pdejax.training.step import Trainer
+from tests.support import Linear, approx, normal, train_moons
 
 MOONS = pdejax.load_dataset("moons")
 
@@ -28,41 +29,23 @@ MOONS = pdejax.load_dataset("moons")
     "name", [n for n in METHODS if n not in ("natural", "heat") and not METHODS[n].needs_images]
 )
 def test_every_method_learns_half_moon(name, moons_run, tmp_path):
-    base = {"base_run": moons_run} if METHODS[name].needs_base else {}
+    base = {"base_run": moons_run} if name == "anisotropic" else {}
     train_moons(tmp_path, method=name, epochs=30, learning_rate=3e-3, **base)
     predicted = pdejax.load_model(tmp_path)(MOONS.test.inputs).argmax(1)
     assert (predicted == MOONS.test.labels).mean() > 0.83
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_every_method_has_a_step_for_images(name, tiny_cifar, tmp_path, key):
+def test_every_method_has_a_step_for_images(name, tiny_cifar, key):
     dataset = pdejax.load_dataset(tiny_cifar)
     settings = {"rank": 2, "batch_size": 8} if name == "anisotropic" else {"batch_size": 8}
     config = make_config(dataset, data="x", method=name, **settings)
-    run = Run(tmp_path, config, DataFacts.of(dataset, dataset.train))
-    state = jax.eval_shape(
-        lambda: initial_state(config.stage, config.method, run.network.init(key))
-    )
-    base = jax.eval_shape(run.base_network.init, key) if config.method.needs_base else None
-    prepared = jnp.ones((32, 32, 3, 2)) if name == "anisotropic" else None
-    context = Context(
-        config.method, key, dataset.train.inputs, dataset.train.labels, base, prepared
-    )
-    step = make_step(Plan(run.network, run.base_network, config.stage, dataset.bounds))
-    after, metrics = jax.eval_shape(step, state, context, np.arange(8), 0.1)
+    network = config.network(DataFacts.of(dataset, dataset.train))
+    trainer = Trainer.of(network, config.method.prepare(dataset.train), config.stage)
+    state, batch = jax.eval_shape(lambda: trainer.start(network.init(key))), dataset.train[:8]
+    after, metrics = jax.eval_shape(trainer.step, state, batch.inputs, batch.labels, key)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
     assert metrics["loss"].shape == ()
-
-
-class Linear:
-    """Stands in for a `Network`, and keeps the inputs that it was trained on."""
-
-    def apply(self, params, stats, x):
-        return x @ params
-
-    def apply_train(self, params, stats, x, key=None):
-        self.seen = x
-        return x @ params, stats
 
 
 def outcome(name, key, size=5, **options):
@@ -99,9 +82,9 @@ def test_gaussian_augmentation_and_its_consistency_term(key):
 
 
 def test_the_heat_loss_can_leave_out_a_term(key):
-    network = METHODS["heat"]().adapt(Network("mlp", (2,), 2, "tanh"))
+    network = METHODS["heat"]().adapt(Builtin("mlp", (2,), 2, "tanh"))
     x, labels, weights = MOONS.train.inputs[:8], MOONS.train.labels[:8], network.init(key)
-    batch = Batch(x, labels, jax.random.split(key, 8), None, jnp.zeros((8, 2)))
+    batch = Batch(x, labels, jax.random.split(key, 8), None)
 
     def loss(**options):
         return jax.jit(lambda: METHODS["heat"](**options).loss(network, weights, batch))()
@@ -117,7 +100,7 @@ def test_the_heat_loss_can_leave_out_a_term(key):
 def test_the_anisotropic_diffusion_follows_the_data_at_the_same_trace():
     x = np.asarray(normal(0, 5000, 3) @ normal(1, 3, 3))
     method = METHODS["anisotropic"](diffusion=0.7, covariance_share=0.6)
-    equation = method.equation(method.prepare(Split(x, np.zeros(5000, int))))
+    equation = method.prepare(Split(x, np.zeros(5000, int))).equation()
     factor, covariance = equation["diffusion_factor"], np.cov(x.T)
     expected = 0.7 * (0.4 * np.eye(3) + 0.6 * 3 * covariance / np.trace(covariance))
     np.testing.assert_allclose(
@@ -126,7 +109,6 @@ def test_the_anisotropic_diffusion_follows_the_data_at_the_same_trace():
 
 
 def test_a_new_method_is_one_class_and_one_table_line(monkeypatch, tmp_path):
-    @jax.tree_util.register_dataclass
     @dataclasses.dataclass(frozen=True)
     class Contrary(Method):
         flip: bool = option(False, "Learn the other label.")
@@ -135,6 +117,7 @@ def test_a_new_method_is_one_class_and_one_table_line(monkeypatch, tmp_path):
             return Natural().loss(network, weights, batch._replace(labels=batch.labels ^ self.flip))
 
     monkeypatch.setitem(METHODS, "contrary", Contrary)
+    monkeypatch.setattr("pdejax.runs.presets.OPTIONS", option_names())
     assert training_flags.groups(METHODS)["--method=contrary"][0].name == "flip"
     train_moons(tmp_path, method="contrary", flip=True, epochs=10)
     assert (
@@ -155,7 +138,7 @@ def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones
     np.testing.assert_allclose(np.exp(fn(x)), jax.nn.softmax(draws).mean(0), atol=0.04)
     np.testing.assert_allclose(fn(x)[::-1], fn(x[::-1]), atol=1e-4)
 
-    evaluation = Evaluation(run, MOONS, num_draws=5)
+    evaluation = RunEvaluation(run, MOONS, num_draws=5)
     assert "average 5 draws" in evaluation.audit(Attack(num_examples=50), "quick").warnings[0]
     assert "audited_accuracy" not in run.results()  # The headline has the default draws.
     evaluation.certify(Certification(num_samples=200, num_certified=10))

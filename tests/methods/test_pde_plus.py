@@ -13,31 +13,34 @@ import pdejax
 from pdejax._util import devices
 from pdejax.data import Dataset, Split
 from pdejax.methods import METHODS, Batch
-from pdejax.methods.method import Examples
-from pdejax.models import Network, Weights
-from pdejax.training.config import Stage
-from pdejax.training.presets import make_config
-from pdejax.training.step import Context, Plan, initial_state, make_step, run_steps
-from tests.support import approx, normal, train_moons
+from pdejax.methods.batch import Examples
+from pdejax.models import Builtin, Weights
+from pdejax.runs.presets import make_config
+from pdejax.training.runner import run_steps
+from pdejax.training.stage import Stage
+from pdejax.training.step import Trainer
+from tests.support import Linear, approx, normal, train_moons
 
 MOONS = pdejax.load_dataset("moons")
 PdePlus = METHODS["pde_plus"]
 
 
-def setup(method):
-    stage, key = Stage(batch_size=8, group_size=2), jax.random.key(0)
-    network = method.adapt(Network("mlp", (2,), 2))
-    context = Context(method, key, MOONS.train.inputs, MOONS.train.labels, None)
-    state = jax.device_get(initial_state(stage, method, network.init(key)))
-    return Plan(network, None, stage, None), state, context
+def setup(method, rate=0.01):
+    stage = Stage(batch_size=8, group_size=2, learning_rate=rate, schedule="constant")
+    trainer = Trainer.of(method.adapt(Builtin("mlp", (2,), 2)), method, stage)
+    return trainer, jax.device_get(trainer.start(trainer.network.init(jax.random.key(0))))
 
 
-def test_the_coverage_update_changes_only_the_diffusion_blocks_and_only_when_due():
-    plan, state, context = setup(PdePlus(view="jitter", coverage_every=2))
-    step = jax.jit(make_step(plan))
+def test_the_coverage_update_changes_only_the_diffusion_blocks_and_only_when_due(key):
+    method, batch, step = (
+        PdePlus(view="jitter", coverage_every=2),
+        MOONS.train[:8],
+        jax.jit(Trainer.step),
+    )
+    state = setup(method)[1]
 
     def changed(state, rate):
-        after = step(state, context, np.arange(8), rate)[0]
+        after = step(setup(method, rate)[0], state, batch.inputs, batch.labels, key)[0]
         same = jax.tree.map(np.array_equal, after.weights.params, state.weights.params)
         return {name for name, layer in same.items() if not jax.tree.all(layer)}, after
 
@@ -51,9 +54,9 @@ def test_the_coverage_update_changes_only_the_diffusion_blocks_and_only_when_due
     "method", [PdePlus(view="jitter", coverage_every=2), METHODS["mixup"]()], ids=["PDE+", "mixup"]
 )
 def test_four_devices_give_one_devices_steps(method):
-    plan, state, context = setup(method)
-    rows, rates = np.arange(24).reshape(3, 8), np.full(3, 0.01, np.float32)
-    one, four = (run_steps(plan, devices.mesh(n), state, context, rows, rates, 3) for n in (1, 4))
+    (trainer, state), data = setup(method), (MOONS.train.inputs, MOONS.train.labels)
+    arguments = trainer, state, data, jax.random.key(0), np.arange(24).reshape(3, 8), 3
+    one, four = (run_steps(devices.mesh(count), *arguments) for count in (1, 4))
     chex.assert_trees_all_close(*jax.device_get((one, four)), atol=2e-5)
 
 
@@ -82,13 +85,15 @@ def test_the_paper_preset_is_the_authors_recipe(tiny_cifar, key):
         True,
         True,
     )
-    assert (method.label_smoothing, method.coverage_every, method.labelled) == (0.12, 1, "both")
-    other = dataclasses.replace(dataset, name="cifar100")
+    assert (config.label_smoothing, method.coverage_every, method.labelled) == (0.12, 1, "both")
+    other = dataclasses.replace(dataset, benchmark="cifar100")
     flat = make_config(other, data="x", method="pde_plus", preset="paper").flat()
     assert (flat["learning_rate"], flat["coverage_learning_rate"]) == (0.05, 0.017)
 
     def block_sizes(method):
-        params = jax.eval_shape(method.adapt(Network("resnet18", (32, 32, 3), 10)).init, key).params
+        params = jax.eval_shape(
+            method.adapt(Builtin("resnet18", (32, 32, 3), 10, bounds=(0, 1))).init, key
+        ).params
         layers = [layer for name, layer in params.items() if name.startswith("diffusion")]
         return [sum(leaf.size for leaf in jax.tree.leaves(layer)) for layer in layers]
 
@@ -100,19 +105,14 @@ def test_the_paper_preset_is_the_authors_recipe(tiny_cifar, key):
 def examples(key, inputs, augment=False):
     rows = jnp.arange(len(inputs))
     return Examples(
-        jnp.asarray(inputs),
-        rows % 2,
-        rows,
-        jax.random.split(key, len(rows)),
-        rows,
-        4 if augment else None,
+        jnp.asarray(inputs), rows % 2, jax.random.split(key, len(rows)), 4 if augment else None
     )
 
 
 @pytest.mark.parametrize("size", [32, 64])
 def test_tiny_imagenet_warns_only_at_another_size_than_the_authors(size, recwarn):
     split = Split(np.zeros((4, size, size, 3), np.uint8), np.arange(4) % 2)
-    dataset = Dataset("tiny-imagenet", split, split, ("a", "b"))
+    dataset = Dataset("tiny-imagenet", split, split, ("a", "b"), benchmark="tiny-imagenet")
     make_config(dataset, data="x", method="pde_plus", preset="paper")
     assert any("--image_size=32" in str(each.message) for each in recwarn) == (size == 64)
 
@@ -136,25 +136,21 @@ def test_the_second_view_shares_the_crop_unless_both_are_augmented(key):
     assert abs(apart[:, 0] - apart[:, 1]).mean() > 0.1
 
 
-class Linear:
-    def apply_train(self, params, stats, x, key=None):
-        self.seen = np.asarray(x)
-        return x @ params, stats
-
-
-def loss_of(method, views, key):
+def loss_of(method, views, key, **fields):
     network, w, x = Linear(), np.asarray(normal(0, 3, 2)), normal(1, 6, 3)
-    batch = Batch(x, jnp.arange(6) % 2, jax.random.split(key, 6), None, views=views(x))
+    batch = Batch(x, jnp.arange(6) % 2, jax.random.split(key, 6), None, views=views(x), **fields)
     loss = method.loss(network, Weights(w, {}), batch).loss
-    return loss, log_softmax(network.seen @ w, axis=1), network.seen, np.asarray(x)
+    return loss, log_softmax(network.seen @ w, axis=1), np.asarray(network.seen), np.asarray(x)
 
 
 ONE_HOT = np.eye(2)[np.arange(6) % 2]
 
 
 def test_the_task_loss_smooths_the_labels_of_both_views(key):
-    method = PdePlus(labelled="both", label_smoothing=0.12)
-    loss, logs, _, _ = loss_of(method, lambda x: jnp.stack([x, 2 * x], 1), key)
+    method = PdePlus(labelled="both")
+    loss, logs, _, _ = loss_of(
+        method, lambda x: jnp.stack([x, 2 * x], 1), key, label_smoothing=0.12
+    )
     assert loss == approx(-(np.tile(0.88 * ONE_HOT + 0.06, (2, 1)) * logs).sum(1).mean(), rel=1e-5)
 
 

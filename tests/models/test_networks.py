@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import chex
 import jax
@@ -6,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pdejax.models import Network
-from pdejax.models.network import warm_start
+from pdejax.models import Builtin
 from tests.support import uniform
 
 X = uniform(0, 4, 8, 8, 3)
@@ -24,44 +24,44 @@ X = uniform(0, 4, 8, 8, 3)
     ],
 )
 def test_parameter_counts_are_the_known_ones(model, count, key):
-    params = jax.eval_shape(Network(model, (32, 32, 3), 10).init, key).params
+    params = jax.eval_shape(Builtin(model, (32, 32, 3), 10).init, key).params
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
 
 
 @pytest.mark.parametrize("model", ["resnet8", "resnet18"])
 def test_returned_statistics_reproduce_the_training_pass(model, float64, key):
-    network, x = Network(model, (8, 8, 3), 5), X.astype(float)
+    network, x = Builtin(model, (8, 8, 3), 5), X.astype(float)
     params, stats = network.init(key)
-    logits, moments = jax.jit(network.apply_train)(params, stats, x)
-    apply = jax.jit(network.apply)
-    np.testing.assert_allclose(apply(params, moments, x[:1]), logits[:1], atol=1e-6)
-    assert abs(apply(params, stats, x) - logits).max() > 0.1
+    logits, moments = jax.jit(functools.partial(network.apply, train=True))(params, stats, x)
+    apply = jax.jit(network.logits)
+    np.testing.assert_allclose(apply((params, moments), x[:1]), logits[:1], atol=1e-6)
+    assert abs(apply((params, stats), x) - logits).max() > 0.1
 
 
 @pytest.mark.parametrize("model", ["mlp", "resnet8"])
 def test_a_warm_start_is_the_base_function_at_every_time(model, key):
-    base = Network(model, (8, 8, 3), 5)
+    base = Builtin(model, (8, 8, 3), 5)
     timed = dataclasses.replace(base, final_time=1.0)
-    weights, fresh, apply = base.init(key), timed.init(key), jax.jit(timed.apply)
-    times, expected = jnp.linspace(0, 1, 4), jax.jit(base.apply)(*weights, X)
-    np.testing.assert_allclose(apply(*warm_start(fresh, weights), X, times), expected, atol=1e-5)
-    assert abs(apply(*fresh, X, times) - apply(*fresh, X, 1 - times)).max() > 1e-3
+    weights, fresh, apply = base.init(key), timed.init(key), jax.jit(timed.logits)
+    times, expected = jnp.linspace(0, 1, 4), jax.jit(base.logits)(weights, X)
+    np.testing.assert_allclose(apply(timed.warm_start(weights), X, times), expected, atol=1e-5)
+    assert abs(apply(fresh, X, times) - apply(fresh, X, 1 - times)).max() > 1e-3
 
 
 @pytest.mark.parametrize("model", ["mlp", "resnet8"])
 def test_the_network_normalises_its_input(model, key):
-    plain = Network(model, (8, 8, 3), 5)
+    plain = Builtin(model, (8, 8, 3), 5)
     mean, std, weights = (0.1, 0.2, 0.3), (0.5, 2.0, 1.0), plain.init(key)
-    found = jax.jit(dataclasses.replace(plain, mean=mean, std=std).apply)(*weights, X)
-    expected = jax.jit(plain.apply)(*weights, (np.asarray(X) - mean) / std)
+    found = jax.jit(dataclasses.replace(plain, mean=mean, std=std).logits)(weights, X)
+    expected = jax.jit(plain.logits)(weights, (np.asarray(X) - mean) / std)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_tuned_and_stock_networks_have_one_gradient(key):
     def gradient(tuned):
-        network = Network("resnet8", (8, 8, 3), 5, "silu", tuned_convolution=tuned)
+        network = Builtin("resnet8", (8, 8, 3), 5, "silu", tuned_convolution=tuned)
         params, stats = network.init(key)
-        loss = jax.grad(lambda p: jnp.sin(network.apply_train(p, stats, X)[0]).mean())
+        loss = jax.grad(lambda p: jnp.sin(network.apply(p, stats, X, train=True)[0]).mean())
         assert ("pdejax_conv3x3" in str(jax.make_jaxpr(loss)(params))) == tuned
         return jax.jit(loss)(params)
 

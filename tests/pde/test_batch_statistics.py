@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.models import Network
+from pdejax.models import Builtin
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficients
 from pdejax.pde.stencil import Stencil
@@ -104,8 +104,9 @@ def test_time_derivative_equals_moving_one_examples_time(kind, key):
     if kind == "linen":
         (train, _, params, state), x = functions(momentum=0.9), data(100)[0]
     else:
-        network = Network("resnet8", (8, 8, 1), 2, "silu", final_time=1.0)
-        train, (params, state), x = network.apply_train, network.init(key), uniform(0, 100, 8, 8, 1)
+        network = Builtin("resnet8", (8, 8, 1), 2, "silu", final_time=1.0)
+        train = lambda params, state, x, t: network.apply(params, state, x, t=t, train=True)  # noqa: E731
+        (params, state), x = network.init(key), uniform(0, 100, 8, 8, 1)
     x, times = jnp.concatenate([x, x]), jnp.repeat(jnp.array([0.0, 1.0]), 100)
     local, row_keys = Coefficients(1.0).at(x, times), jax.random.split(key, 200)
     stencil = Stencil(x, times, local, row_keys, probes.sampler("gaussian"), 1e-3, output="logits")
@@ -113,7 +114,7 @@ def test_time_derivative_equals_moving_one_examples_time(kind, key):
     if kind == "linen":
         rate = stencil.evaluate_jointly(model)[0].rate
     else:
-        freeze = lambda stats: jax.jit(lambda x, t: network.apply(params, stats, x, t))  # noqa: E731
+        freeze = lambda stats: jax.jit(lambda x, t: network.logits((params, stats), x, t))  # noqa: E731
         rate = stencil.evaluate_frozen(model, freeze)[0].rate
 
     def moved(delta):  # The first example moves; the statistics follow it by one part in 200.

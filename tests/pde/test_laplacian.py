@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.models import Network
+from pdejax.models import Builtin
 from tests.support import approx, normal, slope, uniform
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -123,8 +123,8 @@ def test_only_the_stencil_sees_a_kink(key):
 
 
 def test_forms_agree_on_a_smooth_resnet(key):
-    network = Network("resnet8", (4, 4, 1), 2, "silu")
-    fn, x = functools.partial(network.apply, *network.init(key)), uniform(0, 1, 4, 4, 1)
+    network = Builtin("resnet8", (4, 4, 1), 2, "silu")
+    fn, x = functools.partial(network.logits, network.init(key)), uniform(0, 1, 4, 4, 1)
     exact = jax.jit(pdejax.exact_laplacian, static_argnums=0)(fn, x)
     np.testing.assert_allclose(
         jax.jit(pdejax.hessian_laplacian, static_argnums=0)(fn, x), exact, rtol=1e-6

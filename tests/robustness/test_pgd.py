@@ -11,8 +11,8 @@ from jax.sharding import PartitionSpec as P
 import pdejax
 from pdejax._util import devices
 from pdejax._util.rows import row_norm
+from pdejax.evaluation import scoring
 from pdejax.robustness.threat import Threat
-from pdejax.training import scoring
 from tests.support import normal, uniform
 
 NORMS = ["linf", "l2"]

@@ -11,24 +11,28 @@ import pytest
 from pdejax._util import devices
 from pdejax.data.dataset import as_float
 from pdejax.methods import METHODS, Batch
-from pdejax.models import Network, resnet
-from pdejax.models.network import warm_start
-from pdejax.training.config import Stage
-from pdejax.training.step import Context, Plan, initial_state, run_steps
+from pdejax.models import Builtin, resnet
+from pdejax.models.classifier import Classifier
+from pdejax.training.runner import run_steps
+from pdejax.training.stage import Stage
+from pdejax.training.step import Trainer
 from tests.support import approx, uniform
 
 
 @pytest.mark.parametrize(("name", "bfloat16"), [("heat", True), ("pde_plus", False)])
 def test_the_step_lowers_for_cuda_and_tpu_with_its_state_donated(name, bfloat16, key):
-    method, stage, base = METHODS[name](), Stage(batch_size=4), Network("resnet8", (8, 8, 3), 3)
+    method, base = METHODS[name](), Builtin("resnet8", (8, 8, 3), 3, bounds=(0.0, 1.0))
     network = dataclasses.replace(method.adapt(base), bfloat16=bfloat16)
-    state = jax.eval_shape(lambda: initial_state(stage, method, network.init(key)))
-    weights = jax.eval_shape(base.init, key) if method.needs_base else None
-    context = Context(method, key, np.zeros((9, 8, 8, 3), np.uint8), np.zeros(9, np.int32), weights)
-    arguments = state, context, np.zeros((5, 4), np.int32), np.zeros(5, np.float32), 5
-    plan = Plan(network, base, stage, (0.0, 1.0))
+    if name == "heat":
+        method = dataclasses.replace(method, base=Classifier(base.init(key), base).at_once())
+    trainer = Trainer.of(network, method, Stage(batch_size=4), 5)
+    state = jax.eval_shape(lambda: trainer.start(network.init(key)))
+    data, rows = (
+        (np.zeros((9, 8, 8, 3), np.uint8), np.zeros(9, np.int32)),
+        np.zeros((5, 4), np.int32),
+    )
     exported = jax.export.export(run_steps, platforms=("cuda", "tpu"))(
-        plan, devices.mesh(1), *arguments
+        devices.mesh(1), trainer, state, data, key, rows, 5
     )
     text = exported.mlir_module()
     assert "callback" not in text  # Nothing waits for the host.
@@ -42,8 +46,8 @@ def test_the_step_lowers_for_cuda_and_tpu_with_its_state_donated(name, bfloat16,
 def test_bfloat16s_residual_is_close_to_float32s(reference_resnet, cifar10, key):
     method, examples = METHODS["heat"](), cifar10.test[:8]
     network, x = method.adapt(reference_resnet.network), as_float(examples.inputs)
-    weights = warm_start(jax.eval_shape(network.init, key), reference_resnet.weights)
-    batch = Batch(x, examples.labels, jax.random.split(key, 8), None, np.zeros((8, 10), np.float32))
+    weights = network.warm_start(reference_resnet.weights)
+    batch = Batch(x, examples.labels, jax.random.split(key, 8), None)
     full, half = (
         jax.jit(functools.partial(method.loss, dataclasses.replace(network, bfloat16=flag)))(
             weights, batch

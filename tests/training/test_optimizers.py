@@ -3,10 +3,17 @@ import numpy as np
 import pytest
 
 import pdejax
+from pdejax.models import Builtin
+from pdejax.runs.presets import make_config
 from pdejax.training import optimizers
-from pdejax.training.config import Stage
-from pdejax.training.presets import make_config
+from pdejax.training.stage import Stage
 from tests.support import normal
+
+
+def learning_rates(stage, num_steps):
+    return np.broadcast_to(
+        optimizers.Schedule.of(stage, num_steps)(np.arange(num_steps)), num_steps
+    )
 
 
 def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam_and_sgd():
@@ -17,7 +24,7 @@ def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam_and_sgd(
         "diffusion0": {"out": {"kernel": normal(3, 8, 8)}},
     }
     params = jax.tree.map(np.zeros_like, gradient)
-    muon = optimizers.direction(Stage(optimizer="muon"))
+    muon = optimizers.direction(Stage(optimizer="muon"), Builtin("mlp", (2,), 2))
     updates, _ = jax.jit(muon.update)(gradient, muon.init(params), params)
 
     np.testing.assert_allclose(
@@ -33,7 +40,7 @@ def test_muon_orthogonalises_hidden_kernels_and_leaves_the_rest_to_adam_and_sgd(
 
 
 def test_the_linear_schedule_falls_to_nothing():
-    rates = optimizers.learning_rates(Stage(schedule="linear"), 4)
+    rates = learning_rates(Stage(schedule="linear"), 4)
     np.testing.assert_allclose(rates, [0.1, 0.075, 0.05, 0.025], rtol=1e-5)
 
 
@@ -49,7 +56,7 @@ def test_another_optimiser_brings_its_own_rate(tiny_cifar):
 
 
 def test_the_papers_schedule_drops_at_epochs_100_and_150():
-    rates = optimizers.learning_rates(Stage(), 200 * 390).reshape(200, 390)
+    rates = learning_rates(Stage(), 200 * 390).reshape(200, 390)
     expected = np.repeat([0.1, 0.01, 0.001], [100, 50, 50])[:, None]
     np.testing.assert_allclose(rates, np.broadcast_to(expected, rates.shape), rtol=1e-5)
 
@@ -57,9 +64,9 @@ def test_the_papers_schedule_drops_at_epochs_100_and_150():
 @pytest.mark.parametrize("schedule", ["step", "cosine", "linear", "constant"])
 def test_warmup_rises_to_the_peak_and_a_single_step_has_it(schedule):
     stage = Stage(schedule=schedule, warmup=0.1)
-    rising = optimizers.learning_rates(stage, 40)[:5]
+    rising = learning_rates(stage, 40)[:5]
     np.testing.assert_allclose(rising, [0.02, 0.04, 0.06, 0.08, 0.1], rtol=1e-5)
-    np.testing.assert_allclose(optimizers.learning_rates(stage, 1), [0.1])
+    np.testing.assert_allclose(learning_rates(stage, 1), [0.1])
 
 
 def test_a_warmup_that_the_step_schedule_would_cut_short_is_refused():
@@ -67,7 +74,7 @@ def test_a_warmup_that_the_step_schedule_would_cut_short_is_refused():
         Stage(warmup=0.5).validate("base_")
     for stage in (Stage(warmup=0.49), Stage(schedule="cosine", warmup=0.9)):
         stage.validate()
-        peaks = [optimizers.learning_rates(stage, steps).max() for steps in (1, 2, 3, 7, 100)]
+        peaks = [learning_rates(stage, steps).max() for steps in (1, 2, 3, 7, 100)]
         np.testing.assert_allclose(peaks, stage.learning_rate, rtol=1e-5)
 
 

@@ -1,4 +1,4 @@
-"""NumPy's `.npz` files, with images or feature vectors."""
+"""Images or feature vectors as arrays: in memory, or in NumPy's `.npz` files."""
 
 import contextlib
 import math
@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,29 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
         fields["class_names"] = tuple(_as_text(names).tolist())
     parts = dict(zip(chosen, zip(inputs, labels, strict=True), strict=True))
     return assemble(path.name, parts, reading, **fields)
+
+
+def read_arrays(source: Sequence[Any], reading: Reading) -> Dataset:
+    """From `(x, y)`, or from `((x_train, y_train), (x_test, y_test))`."""
+    pairs = {"train": source}
+    if len(source) == 2 and all(isinstance(part, tuple) and len(part) == 2 for part in source):
+        pairs = {"train": source[0], "test": source[1]}
+    return assemble("arrays", dict(zip(pairs, labelled(*pairs.values()), strict=True)), reading)
+
+
+def labelled(*pairs: Sequence[Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each `(x, y)` with its inputs as a model takes them, and its labels as integers or text."""
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError("Give arrays as (x, y), or as ((x_train, y_train), (x_test, y_test)).")
+    names = ["_train", "_test"] if len(pairs) > 1 else [""]
+    inputs = as_inputs({f"x{n}": np.asarray(x) for n, (x, _) in zip(names, pairs, strict=True)})
+    found = []
+    for name, x, (_, y) in zip(names, inputs, pairs, strict=True):
+        labels = np.asarray(y)
+        if labels.dtype == object and all(isinstance(label, str) for label in labels.flat):
+            labels = labels.astype(str)  # As pandas holds text.
+        found.append((x, _as_labels(f"y{name}", labels, len(x))))
+    return found
 
 
 def read_inputs(path: Path, reading: Reading) -> tuple[str, np.ndarray]:

@@ -119,7 +119,7 @@ def _read(where: Path, files: Mapping[str, Path | bytes]) -> Dataset | None:
     names = tuple(map(str, range(layout.num_classes)))
     if layout.names in files:
         names = _class_names(where / layout.names, content(layout.names), layout)
-    return Dataset(layout.name, _joined(train), _joined([test]), names)
+    return Dataset(layout.name, _joined(train), _joined([test]), names, benchmark=layout.name)
 
 
 def _binary(path: Path, data: bytes, layout: _Layout) -> Split:

@@ -19,7 +19,7 @@ def read_folders(folder: Path, reading: Reading) -> Dataset | None:
     """The data set in `folder`, or None if it has no folders with images."""
     folders = _subfolders(folder)
     if (folder / _ANNOTATIONS).is_file() and (folder / "wnids.txt").is_file():
-        return _read("tiny-imagenet", _tiny_imagenet(folder), reading)
+        return _read("tiny-imagenet", _tiny_imagenet(folder), reading, "tiny-imagenet")
     if len(folders) == 1 and _part_of(folders[0]) is None:  # As an archive unpacks.
         return read_folders(folders[0], reading)
     if not any(images.is_image(file) for inner in folders for file in images.files_under(inner)):
@@ -112,7 +112,9 @@ def _tiny_imagenet(folder: Path) -> dict[str, Labelled]:
     return {"train": train, "val": test}
 
 
-def _read(name: str, parts: dict[str, Labelled], reading: Reading) -> Dataset:
+def _read(
+    name: str, parts: dict[str, Labelled], reading: Reading, benchmark: str | None = None
+) -> Dataset:
     paths = [path for part in parts.values() for path in part]
     shape = images.common_shape(paths, reading)
     reading.check_size(name, len(paths) * math.prod(shape))
@@ -120,4 +122,4 @@ def _read(name: str, parts: dict[str, Labelled], reading: Reading) -> Dataset:
         key: (images.read_images(list(part), shape), list(part.values()))
         for key, part in parts.items()
     }
-    return assemble(name, read, reading)
+    return assemble(name, read, reading, benchmark=benchmark)

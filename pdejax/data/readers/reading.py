@@ -9,7 +9,7 @@ import numpy as np
 
 from pdejax._util import checks, options
 from pdejax._util.options import option
-from pdejax.data.dataset import Dataset, Split, hold_out, sample
+from pdejax.data.dataset import Dataset, Split, hold_out_rows, sample
 
 _TEST_SHARE = 0.2
 _NO_CLASS = ("-", "na", "n/a", "nan", "none", "null")
@@ -94,7 +94,8 @@ def assemble(name: str, parts: Mapping[str, Part], reading: Reading, **fields: A
         test = rest[0]
     else:
         size = max(1, round(_TEST_SHARE * len(train)))
-        train, test = hold_out(train, size, reading.data_seed)
+        kept, fields["test_rows"] = hold_out_rows(train.labels, size, reading.data_seed)
+        train, test = train[kept], train[fields["test_rows"]]
     dataset = Dataset(name, train, test, **fields)
     for doubt in _doubts(dataset):
         warnings.warn(f"{name} {doubt}.", stacklevel=2)

@@ -43,7 +43,8 @@ def read_tfds(name: str, reading: Reading) -> Dataset:
     )
     parts = {part: _read(f"{part} of tfds:{name}", sources[part], keys, shape) for part in chosen}
     names = tuple(builder.info.features[keys[1]].names)
-    return assemble(builder.name, parts, reading, class_names=names)
+    benchmark = builder.name if builder.name in ("cifar10", "cifar100") else None
+    return assemble(builder.name, parts, reading, class_names=names, benchmark=benchmark)
 
 
 def _keys(name: str, info: Any, features: Any) -> tuple[str, str]:

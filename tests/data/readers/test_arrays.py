@@ -7,8 +7,8 @@ import pytest
 import pdejax
 from pdejax.data import scale
 from pdejax.data.dataset import as_float
-from pdejax.training.attack_options import Attack
-from pdejax.training.presets import make_config
+from pdejax.evaluation.attack_options import Attack
+from pdejax.runs.presets import make_config
 
 pytestmark = pytest.mark.filterwarnings("error")
 

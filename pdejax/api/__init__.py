@@ -1,0 +1,1 @@
+"""`train` and `evaluate`, which scripts, notebooks and the commands call."""

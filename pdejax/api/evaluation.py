@@ -1,0 +1,308 @@
+"""`pdejax.evaluate`."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from pdejax._util import checks, files
+from pdejax._util import options as _options
+from pdejax._util.options import option
+from pdejax.api import inputs, report
+from pdejax.api.report import Report
+from pdejax.api.training import Trained
+from pdejax.data.readers.reading import Reading
+from pdejax.evaluation import corruption
+from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.corruption import Benchmark
+from pdejax.evaluation.equation import distances_to_solution
+from pdejax.evaluation.evaluation import Evaluation
+from pdejax.evaluation.measurements import Measurement
+from pdejax.evaluation.sample import SPLITS, select
+from pdejax.methods.heat import Heat
+from pdejax.models.classifier import Classifier
+from pdejax.reporting import tables
+from pdejax.robustness.audit import Audit
+from pdejax.robustness.suite import LEVELS
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.folder import Run, output_path
+from pdejax.runs.loading import restore
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to measure, beyond the options of the attacks, the certificate and the corruptions."""
+
+    split: str | None = option(
+        None,
+        "The examples to measure on. By default a run's validation set if it has one, and else "
+        "the test set.",
+        choices=SPLITS,
+    )
+    audit: str = option(
+        "quick",
+        "The audit's level: 'standard' has AutoAttack's budgets, and 'quick' a twentieth.",
+        choices=(*LEVELS, "none"),
+    )
+    seed: int = option(0, "Seeds the attacks, the votes and the corruptions.", check=_options.seed)
+    num_draws: int | None = option(
+        None,
+        "Draws of a random network in each prediction and gradient; 0 turns its noise off. By "
+        "default 0 for pde_plus, and else 20.",
+        check=_options.natural_number,
+    )
+    per_class: bool = option(False, "Also print the accuracy of each class.")
+    curve: bool = option(False, "Also measure from no radius up to twice --epsilon.")
+    certify: bool = option(False, "Certify the smoothed classifier. Each of its flags implies it.")
+    solution: bool = option(False, "Also measure how far the network is from solving its equation.")
+    baseline: str | None = option(None, "A run on the same data, whose errors mCE is a ratio to.")
+    output: str | None = option(
+        None, "A folder for the figures, the result of each example and the adversarial examples."
+    )
+
+
+_PARTS = (Request, Attack, Certification, Benchmark, Reading)
+OPTIONS = [name for part in _PARTS for name in _options.names(part)]
+_options.refuse_duplicates(OPTIONS)
+
+
+def evaluate(
+    classifier: Any,
+    data: inputs.Data | None = None,
+    *,
+    model: Any = None,
+    method: Any = None,
+    **options: Any,
+) -> Report:
+    """Measures what a classifier withstands: clean, under PGD, and under the audit.
+
+    Args:
+        classifier: A function `fn(x) -> logits`, a module with its weights, the result of `train`,
+            a run folder, or a file that `pdejax export` wrote. A run folder keeps the figures in
+            its `results.json`, and gets pictures.
+        data: Whatever `load_dataset` takes, or its result; by default the classifier's own data.
+            Its test set is measured. Arrays `(x, y)` are measured whole, unless `train` made this
+            classifier from them.
+        model, method: For a run folder, your own model or method, as for `load_model`.
+        **options: The flags of `pdejax evaluate`, by name, such as `epsilon=8 / 255`,
+            `audit="standard"`, `split="test"` or `output="results"`.
+
+    >>> x, y = np.array([[0.9, 0.1], [0.45, 0.55], [0.2, 0.8]]), np.array([0, 1, 1])
+    >>> found = evaluate(lambda x: 5 * x, (x, y), epsilon=0.1)
+    >>> found.clean_accuracy, found.robust.tolist()
+    (1.0, [True, False, True])
+    """
+    _options.refuse_unknown(options, OPTIONS, "evaluate")
+    implied: dict[str, Any] = {"certify": bool(_options.pick(Certification, options))}
+    request = Request(**implied | _options.pick(Request, options))
+    _options.validate(request)
+    if request.output is not None:
+        for name in report.FILES:
+            output_path(files.local(request.output) / name)
+    run = _run_of(classifier)
+    with contextlib.ExitStack() as stack:
+        if run is None:
+            if model is not None or method is not None:
+                raise ValueError("model= and method= go with a run folder; leave them out.")
+            evaluation = _of_function(classifier, data, request, options)
+        else:
+            own = classifier.classifier.origin if isinstance(classifier, Trained) else None
+            origin = own or run.config.origin(run.data)
+            dataset = inputs.evaluation_data(data, inputs.reading_options(options), origin)
+            split = request.split or ("all" if dataset.train is dataset.test else None)
+            run, keep = run.with_code(model, method), _lock(run, stack)
+            evaluation = RunEvaluation(run, dataset, request.seed, request.num_draws, keep, split)
+        return _measure(evaluation, request, options)
+
+
+def _run_of(classifier: Any) -> Run | None:
+    if isinstance(classifier, Trained):
+        return classifier._run
+    if not isinstance(classifier, str | os.PathLike) or inputs.is_factory(classifier):
+        return None
+    return None if files.local(classifier).is_file() else Run.open(classifier)
+
+
+def _lock(run: Run, stack: contextlib.ExitStack) -> bool:
+    """Whether figures can be stored. An unfinished run may be training, so its own are not."""
+    if not run.is_finished():
+        return False
+    if not run.is_writable():
+        warnings.warn(f"{run.folder} is read-only, so nothing is stored in it.", stacklevel=3)
+        return False
+    stack.enter_context(run.locked())
+    return True
+
+
+def _of_function(
+    classifier: Any, data: inputs.Data | None, request: Request, options: dict[str, Any]
+) -> Evaluation:
+    source = classifier.classifier if isinstance(classifier, Trained) else classifier
+    opened, origin = inputs.open_classifier(source)
+    dataset = inputs.evaluation_data(data, inputs.reading_options(options), origin)
+    fn = inputs.as_function(opened, dataset)
+    if request.num_draws is not None:
+        if not isinstance(fn, Classifier):
+            raise ValueError("num_draws is for the random networks that pdejax trains; drop it.")
+        fn = dataclasses.replace(fn, num_draws=request.num_draws)
+    if origin is None:
+        x = jax.ShapeDtypeStruct((2, *dataset.test.inputs.shape[1:]), np.float32)
+        num_classes = checks.logits(jax.eval_shape(fn, x), 2, "The classifier")
+    else:
+        num_classes = len(origin.facts.class_names)
+    split = request.split or ("all" if dataset.train is dataset.test else None)
+    return Evaluation(fn, select(dataset, origin, num_classes, split), request.seed, origin)
+
+
+def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) -> Report:
+    attack = Attack(**_options.pick(Attack, options))
+    certification = Certification(**_options.pick(Certification, options))
+    benchmark = Benchmark(**_options.pick(Benchmark, options))
+    _options.validate(benchmark)
+    threat = attack.pgd(evaluation.dataset).threat
+    level = None if request.audit == "none" else request.audit
+    extras: dict[str, Any] = {}
+    if request.baseline is not None or _options.pick(Benchmark, options):
+        extras["corruptions"] = _corruptions(evaluation, benchmark, request.baseline)
+    if request.solution:
+        extras["solution"] = _solution(evaluation)
+    figures = {"clean": evaluation.clean(), "pgd": evaluation.pgd(attack)}
+    audit = None if level is None else evaluation.audit(attack, level)
+    if audit is not None:
+        figures["audit"] = evaluation.found[-1]
+
+    ball = evaluation.origin and evaluation.origin.ball
+    if ball and not {"epsilon", "norm"} & options.keys() and ball != (threat.epsilon, threat.norm):
+        trained_for = dataclasses.replace(attack, epsilon=ball[0], norm=ball[1], step_size=None)
+        evaluation.pgd(trained_for)
+        if level is not None:
+            evaluation.audit(trained_for, level)
+    if request.curve:
+        extras["curve"] = evaluation.curve(attack, level)
+    if request.certify:
+        extras["certified"] = evaluation.certify(certification), evaluation.found[-1]
+
+    made = _report(evaluation, figures, evaluation.robust(attack, level), audit, extras, request)
+    if request.output is not None:
+        report.save(made, request.output)
+    _draw(evaluation, made, audit, extras, request)
+    return made
+
+
+def _corruptions(evaluation: Evaluation, benchmark: Benchmark, baseline: Any) -> Measurement:
+    evaluations = [evaluation]
+    if baseline is not None:
+        run = Run.open(baseline)
+        split = evaluation.split_name.partition(" ")[0]
+        other = RunEvaluation(run, evaluation.dataset, evaluation.seed, keep=False, split=split)
+        is_own = evaluation.sample.trained_on is not None
+        if not np.array_equal(other.sample.rows, evaluation.sample.rows) or (
+            is_own and other.sample.trained_on is None
+        ):
+            raise ValueError(
+                f"The baseline {run.folder} does not fit: it has other data, or another "
+                "validation_size or data_seed."
+            )
+        evaluations.append(other)
+    sets = benchmark.sets(evaluation.sample, evaluation.seed)
+    record, *others = corruption.measure(evaluations, sets)
+    record = {name: value for name, value in record.items() if name != "baseline"}
+    for theirs in others:
+        record["baseline"] = {"run": os.fspath(baseline), **corruption.against(record, theirs)}
+    evaluation.store(record)
+    return record
+
+
+def _solution(evaluation: Evaluation) -> list[Measurement]:
+    if not isinstance(evaluation, RunEvaluation):
+        raise ValueError("--solution needs the base network of a run folder; train with a workdir.")
+    config = evaluation.run.config
+    if not isinstance(config.method, Heat):
+        raise ValueError(
+            f"--method={config.flat()['method']} trains no equation; leave out --solution."
+        )
+    base = restore(evaluation.run, "base")
+    return distances_to_solution(evaluation, config.method, evaluation.fn, base)
+
+
+def _report(
+    evaluation: Evaluation,
+    figures: dict[str, Measurement],
+    robust: np.ndarray,
+    audit: Audit | None,
+    extras: dict[str, Any],
+    request: Request,
+) -> Report:
+    texts, measurements = [tables.measurements(evaluation.found)], list(evaluation.found)
+    if request.per_class:
+        texts.append(tables.classes(evaluation.found))
+    if "corruptions" in extras:
+        from pdejax.reporting.corruption import table
+
+        texts.append(table(extras["corruptions"]))
+        measurements.append(extras["corruptions"])
+    if "solution" in extras:
+        texts.append(tables.solution_distances(extras["solution"]))
+        measurements += extras["solution"]
+
+    order = np.argsort(evaluation.sample.rows)
+    attacked = np.flatnonzero(order < len(robust))
+    audited = figures.get("audit", {})
+    return Report(
+        split=evaluation.split_name,
+        epsilon=figures["pgd"]["settings"]["epsilon"],
+        norm=figures["pgd"]["settings"]["norm"],
+        clean_accuracy=figures["clean"]["accuracy"],
+        audited_accuracy=audited.get("accuracy"),
+        pgd_accuracy=figures["pgd"]["accuracy"],
+        balanced_accuracy=figures["clean"]["balanced_accuracy"],
+        class_accuracies=figures["clean"]["class_accuracies"],
+        class_audited_accuracies=audited.get("class_accuracies"),
+        class_names=evaluation.dataset.class_names,
+        rows=evaluation.sample.rows[order],
+        labels=evaluation.split.labels[order],
+        predictions=evaluation.predictions[order],
+        attacked=attacked,
+        robust=robust[order[attacked]],
+        adversarial=None if audit is None else audit.adversarial[order[attacked]],
+        measurements=measurements,
+        _text="\n\n".join(texts),
+    )
+
+
+def _draw(
+    evaluation: Evaluation,
+    made: Report,
+    audit: Audit | None,
+    extras: dict[str, Any],
+    request: Request,
+) -> None:
+    """Pictures go to `output`, and those of a run on its own data go to its folder."""
+    folders = [] if request.output is None else [files.local(request.output)]
+    if isinstance(evaluation, RunEvaluation) and evaluation.sample.trained_on is not None:
+        folders += [evaluation.run.folder] if evaluation.run.is_writable() else []
+    if not folders:
+        return
+    from pdejax.reporting import corruption, figures, robustness  # Matplotlib is slow to import.
+
+    pictures = {}
+    if audit is not None:
+        title = f"Errors within {tables.ball(made.norm, made.epsilon)}"
+        examples = evaluation.split[: len(audit.robust)]
+        pictures["adversarial"] = robustness.errors(
+            evaluation.fn, evaluation.dataset, examples, audit, title
+        )
+    if "corruptions" in extras:
+        pictures["corruptions"] = corruption.heat_map(extras["corruptions"])
+    if "curve" in extras:
+        pictures["curve"] = robustness.accuracy_against_radius(extras["curve"])
+    if "certified" in extras:
+        pictures["certified"] = robustness.certified_accuracy(*extras["certified"])
+    for name, figure in pictures.items():
+        for folder in folders:
+            if figure is not None:
+                figures.save(figure, folder / f"{name}.png")

@@ -1,0 +1,1 @@
+"""Scores any classifier on any data. Nothing here writes a file."""

@@ -1,0 +1,74 @@
+"""Does a trained network solve its equation? Its distance from the sampled solution."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from pdejax._util import chunking, devices
+from pdejax._util.progress import progress_bar
+from pdejax.data.dataset import as_float
+from pdejax.evaluation.evaluation import Evaluation
+from pdejax.evaluation.measurements import Measurement, measurement
+from pdejax.methods.heat import Heat
+from pdejax.models.classifier import Classifier
+from pdejax.pde.probes import Estimate
+from pdejax.pde.solution import feynman_kac, solution_distance
+
+_SHARES_OF_TIME = (0, 0.01, 0.1, 0.5, 1)
+_NUM_EXAMPLES, _NUM_SAMPLES = 200, 200
+
+
+def distances_to_solution(
+    evaluation: Evaluation, method: Heat, trained: Classifier, base: Classifier
+) -> list[Measurement]:
+    """For several t: `g(·, t)`, and the base network for scale, against `T_t` of the base."""
+    if method.output == "logits":
+        raise ValueError("--solution compares probabilities; this run's equation is on logits.")
+    if evaluation.sample.trained_on is None:
+        raise ValueError("--solution is measured on the run's own data; leave out --data.")
+    equation = method.prepare(evaluation.sample.trained_on).equation()
+    seed, final_time, examples = (
+        evaluation.seed,
+        method.final_time,
+        evaluation.split[:_NUM_EXAMPLES],
+    )
+    x, row_keys = as_float(examples.inputs), jax.random.split(jax.random.key(seed), len(examples))
+    per_device = chunking.choose_size(None, len(x), x[0].size)
+
+    found = []
+    for time in (share * final_time for share in _SHARES_OF_TIME):
+        with progress_bar(f"solution at t = {time:g}", len(x), "example", leave=False) as bar:
+            solution = devices.run_in_batches(
+                _solve,
+                (base, equation, time),
+                x,
+                row_keys,
+                per_device=per_device,
+                on_batch=bar.update,
+            )
+        network, unmoved = (
+            solution_distance(jax.nn.softmax(fn(x)), solution)
+            for fn in (trained.at_time(time), base)
+        )
+        correct = solution.value.argmax(1) == examples.labels
+        settings = {"time": time, "num_samples": _NUM_SAMPLES, "seed": seed}
+        record = measurement("solution", evaluation.split_name, correct, **settings)
+        figures = dataclasses.asdict(network) | {"base_distance": unmoved.distance}
+        found.append(record | {name: float(value) for name, value in figures.items()})
+        evaluation.store(found[-1])
+    return found
+
+
+def _solve(
+    shared: tuple[Classifier, dict[str, Any], float], x: jax.Array, row_keys: jax.Array
+) -> Estimate:
+    base, equation, time = shared
+    return feynman_kac(
+        lambda x: jax.nn.softmax(base(x)),
+        x,
+        key=row_keys,
+        time=time,
+        num_samples=_NUM_SAMPLES,
+        **equation,
+    )

@@ -1,0 +1,122 @@
+"""A trained network as a plain function."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pdejax._util import checks, chunking, keys
+from pdejax._util.losses import log_mean_probability
+from pdejax._util.types import AnyArray, Bounds
+from pdejax.data.dataset import as_float
+from pdejax.data.facts import Origin
+from pdejax.models.model import Weights
+from pdejax.models.network import Features, Network
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["weights"],
+    meta_fields=["network", "num_draws"],
+    drop_fields=["origin"],  # So that the classifiers of a sweep share their compiled attacks.
+)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classifier:
+    """`fn(x) -> logits`. It is a pytree, so `jit` can take it as an argument.
+
+    A random network gives the log of its mean probability over `num_draws` fixed draws, which
+    are the same for every row and every call. With no draws its noise is off.
+
+    Attributes:
+        origin: What it was trained on, if that is known.
+    """
+
+    weights: Weights = dataclasses.field(repr=False)
+    network: Network
+    num_draws: int = 0
+    origin: Origin | None = dataclasses.field(default=None, repr=False)
+
+    def __call__(self, x: AnyArray) -> jax.Array:
+        return _predict(self.network, self.num_draws, self.weights, self._checked(x))
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.network.bounds
+
+    @property
+    def is_random(self) -> bool:
+        return self.network.noise is not None and self.num_draws > 0
+
+    def at_time(self, time: float) -> "Classifier":
+        return dataclasses.replace(self, network=self.network.with_time(time))
+
+    def random(self) -> Callable[..., jax.Array]:
+        """The random network itself, `fn(x, *, key)`, with fresh noise for each row."""
+        return jax.tree_util.Partial(Classifier._draw, self)
+
+    def noiseless(self) -> Callable[..., jax.Array]:
+        return jax.tree_util.Partial(Classifier._draw, self, key=None)
+
+    def at_once(self) -> Callable[[jax.Array], jax.Array]:
+        """For use inside a step: it takes a batch whole and unchecked, with the noise off."""
+        return jax.tree_util.Partial(Classifier._at_once, self)
+
+    def diffusion(self, x: AnyArray) -> Features:
+        """For PDE+: the features that reach each diffusion block, and its noise scale there."""
+        return self.network.diffusion(self.weights, self._checked(x))
+
+    def _at_once(self, x: jax.Array) -> jax.Array:
+        return self.network.logits(self.weights, x)
+
+    def _draw(self, x: AnyArray, *, key: jax.Array | None) -> jax.Array:
+        x = self._checked(x)
+        return _apply(
+            self.network, self.weights, x, None if key is None else keys.per_example(key, len(x))
+        )
+
+    def _checked(self, x: AnyArray) -> jax.Array:
+        x = x if isinstance(x, jax.Array) else np.asarray(x)
+        expected = self.network.input_shape
+        if x.shape[1:] != expected:
+            raise ValueError(
+                f"This model takes a batch of shape [B, {', '.join(map(str, expected))}], "
+                f"got {list(x.shape)}." + (" Channels go last." if len(expected) == 3 else "")
+            )
+        if x.dtype == np.uint8 and len(expected) == 3:
+            if self.bounds not in ((0, 1), (0, 255)):
+                raise TypeError("This model takes floats, scaled as its training images were.")
+            x = as_float(x) if self.bounds == (0, 1) else x.astype(np.float32)
+        x = checks.inputs(x)
+        known = checks.concrete(x) if self.bounds == (0, 1) else None
+        # Noise and stencils step outside [0, 1] by design, but never this far.
+        if known is not None and known.min() >= 0 and known.max() > 16:
+            raise ValueError(
+                f"x reaches {known.max():g}, but this model takes floats in [0, 1] or uint8. "
+                "Divide by 255."
+            )
+        return x
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(
+    network: Network, weights: Weights, x: jax.Array, row_keys: jax.Array | None
+) -> jax.Array:
+    size = chunking.choose_size(None, len(x), x.size // len(x))
+    logits: jax.Array = chunking.map_rows(
+        lambda x, key: network.logits(weights, x, key=key), x, row_keys, chunk_size=size
+    )
+    return logits
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _predict(network: Network, num_draws: int, weights: Weights, x: jax.Array) -> jax.Array:
+    if network.noise is None or num_draws == 0:
+        return _apply(network, weights, x, None)
+    draws = jax.lax.map(
+        lambda key: _apply(network, weights, x, jnp.broadcast_to(key, len(x))),
+        jax.random.split(jax.random.key(0), num_draws),
+    )
+    return log_mean_probability(draws)

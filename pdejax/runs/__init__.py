@@ -1,0 +1,1 @@
+"""Configs and presets, the run folder, its checkpoints and results, prediction and export."""

@@ -1,0 +1,173 @@
+"""Turns a config into the training of its stages, with or without a folder."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+
+from pdejax.data import Dataset
+from pdejax.data.dataset import hold_out
+from pdejax.data.facts import DataFacts
+from pdejax.evaluation import monitor
+from pdejax.evaluation.attack_options import Attack
+from pdejax.methods import Method
+from pdejax.methods.method import with_options
+from pdejax.methods.natural import Natural
+from pdejax.models import Network, Weights
+from pdejax.models.classifier import Classifier
+from pdejax.models.transfer import transferred
+from pdejax.runs import items
+from pdejax.runs.config import Config
+from pdejax.runs.folder import Run
+from pdejax.runs.loading import last_step
+from pdejax.training import loop
+from pdejax.training.journal import Journal
+from pdejax.training.stage import Stage, class_weights
+from pdejax.training.step import Trainer
+
+_MONITOR_STEPS = 10  # Of the PGD attack on the validation set.
+
+
+class Stages:
+    """A natural base stage, if the method needs one, and then the main stage."""
+
+    def __init__(self, config: Config, dataset: Dataset, stored: DataFacts | None = None) -> None:
+        """`stored` has what the run's folder knows of the data, if the run has begun."""
+        self.config, self._dataset = config, dataset
+        self._train, self._validation = hold_out(
+            dataset.train, config.validation_size, config.data_seed
+        )
+        for prefix, stage in (("", config.stage), ("base_", config.base_stage)):
+            if stage is not None and stage.batch_size > len(self._train):
+                raise ValueError(
+                    f"--{prefix}batch_size={stage.batch_size} is more than the {len(self._train)} "
+                    "training examples; lower it."
+                )
+        self.facts = DataFacts.of(dataset, self._train)
+        # Weights from elsewhere expect their inputs normalised as they were there.
+        lender = config.init or config.base_run
+        known = stored or (Run.open(lender).data if lender else None)
+        if known is not None and len(known.mean) == len(self.facts.mean):
+            self.facts = dataclasses.replace(self.facts, mean=known.mean, std=known.std)
+
+    @property
+    def names(self) -> list[str]:
+        return ["main"] if self.config.base_stage is None else ["base", "main"]
+
+    def check(self, name: str) -> None:
+        """Meets the mistakes in what the user brought now, rather than after an earlier stage."""
+        config = self.config
+        if config.init:
+            self._start(name, None)
+        trainer = self._trainer(name, None)
+        if config.has_own_model or config.custom_method or trainer.stage.has_own_optimizer:
+            batch, key = self._train[: trainer.stage.batch_size], jax.random.key(0)
+            jax.eval_shape(
+                lambda x, labels: trainer.step(
+                    trainer.start(trainer.network.init(key)), x, labels, key
+                ),
+                batch.inputs,
+                batch.labels,
+            )
+
+    def fit(
+        self, journal: Journal, base: Classifier | None, progress: bool, resumes: bool = False
+    ) -> Classifier:
+        """Trains the journal's stage. If it `resumes`, its first weights are not needed."""
+        name, network = journal.name, self.config.network(self.facts, journal.name)
+        trainer = self._trainer(name, base)
+        weights = self._fresh(network, name) if resumes else self._start(name, base)
+        start = dataclasses.replace(trainer.start(weights), network=network)  # Never in bfloat16.
+        seed, validator = (self.config.seed, self._stream(name)), self._monitor(name, trainer)
+        fn = loop.fit(trainer, start, self._train, seed, validator, journal, progress)
+        return dataclasses.replace(fn, origin=self.config.origin(self.facts, name))
+
+    @functools.cached_property
+    def _method(self) -> Method:
+        return self.config.method.prepare(self._train)
+
+    def _stage(self, name: str) -> Stage:
+        return (self.config.base_stage if name == "base" else None) or self.config.stage
+
+    def _stream(self, name: str) -> int:
+        """Tells the draws of two stages apart. A base stage has those of a natural run."""
+        return int(name == "main" and self.config.has_base)
+
+    def _trainer(self, name: str, base: Classifier | None) -> Trainer:
+        config, stage = self.config, self._stage(name)
+        method = self._method if name == "main" else Natural()
+        if base is not None:
+            method = with_options(method, base=base.at_once())
+        network: Any = config.network(self.facts, name)
+        return Trainer.of(
+            dataclasses.replace(network, bfloat16=True) if config.bfloat16 else network,
+            method,
+            stage,
+            stage.num_steps(len(self._train)),
+            config.label_smoothing or None,
+            class_weights(config.class_weights, self._train.labels, network.num_classes),
+        )
+
+    def _monitor(self, name: str, trainer: Trainer) -> monitor.Monitor:
+        config, is_main = self.config, name == "main"
+        epsilon, norm = config.method.ball or (None, "linf")
+        radius = Attack(epsilon, norm).pgd(self._dataset).threat.epsilon
+        attack = Attack(epsilon, norm, 2.5 * float(radius) / _MONITOR_STEPS, _MONITOR_STEPS)
+        figures: dict[Any, str] = {"clean": monitor.CLEAN, "robust": monitor.ROBUST}
+        return monitor.Monitor(
+            self._validation,
+            trainer.schedule.num_steps,
+            trainer.stage.batch_size,
+            1 if trainer.network.noise is None else max(1, trainer.method.num_draws),
+            attack.pgd(self._dataset),
+            config.robust_checks if is_main else 0,
+            figures.get(config.keep_best) if is_main else None,
+        )
+
+    def _fresh(self, network: Network, name: str) -> Weights:
+        key = jax.random.fold_in(jax.random.key(self.config.seed), 2 + self._stream(name))
+        return network.init(key)
+
+    def _start(self, name: str, base: Classifier | None) -> Weights:
+        config, network = self.config, self.config.network(self.facts, name)
+        source = Run.open(config.init) if config.init else None
+        if (
+            source is not None and source.config.has_base
+        ):  # A heat run has a network for each stage.
+            if not config.has_base:
+                raise ValueError(
+                    f"--init={config.init} has a network with a time input, which only the heat "
+                    "methods train. Start from a run of another method."
+                )
+            return self._inherited(source, name, network, name)
+        if base is not None and config.warm_start:
+            return network.warm_start(base.weights)
+        if source is None:
+            return self._fresh(network, name)
+        if network.final_time is None:
+            return self._inherited(source, "main", network, name)
+        timeless = config.network(self.facts, "base")
+        return network.warm_start(self._inherited(source, "main", timeless, name))
+
+    def _inherited(self, source: Run, its_stage: str, network: Network, name: str) -> Weights:
+        """The weights of `--init`, in this network."""
+        ours, theirs = self.config.flat(), source.config.flat()
+        arrays = items.read_weights(source.checkpoints(its_stage), last_step(source, its_stage))
+        try:
+            for option in ("model", "activation"):
+                if ours[option] != theirs[option]:
+                    raise ValueError(f"{option} is {theirs[option]} there, and {ours[option]} here")
+            there, here = source.data.feature_names, self.facts.feature_names
+            if there and here and there != here:
+                raise ValueError("its table has other columns, or has them in another order")
+            if source.data.bounds != self.facts.bounds:
+                raise ValueError(
+                    f"inputs span {source.data.bounds} there, and {self.facts.bounds} here"
+                )
+            new_head = source.data.class_names != self.facts.class_names
+            return transferred(network, self._fresh(network, name), arrays, new_head)
+        except ValueError as error:
+            raise ValueError(
+                f"--init={source.folder} has another architecture: {error}."
+            ) from error

@@ -1,0 +1,87 @@
+"""What earlier releases stored and computed. No fixture is ever to be made anew."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import pdejax
+from pdejax.cli import main
+from pdejax.runs.folder import Run
+from tests.support import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+FINISHED = ["format1/resnet_heat", "format1/pde_plus", "format1/table"]
+STEPS = [json.loads(line) for line in (FIXTURES / "steps.jsonl").read_text().splitlines()]
+
+
+def copied(name, tmp_path):
+    expected = json.loads((FIXTURES / name / "expected.json").read_text())
+    data = "moons" if expected["data"] == "moons" else FIXTURES / name / expected["data"]
+    folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
+    command = ["train", f"--data={data}", *expected["command"], f"--workdir={folder}"]
+    return folder, expected, np.array(expected["inputs"], expected["dtype"]), command
+
+
+@pytest.mark.filterwarnings("ignore:.*is unfinished")
+@pytest.mark.parametrize("name", [*FINISHED, "format1/unfinished"])
+def test_a_stored_run_opens_with_its_logits_its_log_and_its_results(name, tmp_path):
+    folder, expected, x, _ = copied(name, tmp_path)
+    for case in expected["logits"]:
+        found = pdejax.load_model(folder, **case["options"])(x)
+        np.testing.assert_allclose(found, case["values"], atol=1e-4)
+    run = Run.open(folder)
+    assert len(run.metrics()) == expected["num_metrics"]
+    assert run.results().get("clean_accuracy") == expected.get("clean_accuracy")
+
+
+def test_the_unfinished_run_resumes_by_its_own_command_to_release_1s_result(tmp_path):
+    folder, expected, x, command = copied("format1/unfinished", tmp_path)
+    config = (folder / "config.json").read_bytes()
+    assert main(command) == 0
+    np.testing.assert_allclose(pdejax.load_model(folder)(x), expected["finished"], atol=1e-4)
+    assert (folder / "config.json").read_bytes() == config
+
+
+def test_a_table_run_is_found_finished_and_scores_as_it_did(tmp_path):
+    folder, expected, _, command = copied("format1/table", tmp_path)
+    (folder / "results.json").unlink()
+    assert main(command) == 0
+    run = Run.open(folder)
+    assert len(run.metrics()) == expected["num_metrics"]
+    assert run.results()["clean_accuracy"] == expected["clean_accuracy"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FINISHED[:2])
+def test_a_resnet_run_trains_its_main_stage_again_from_the_stored_first_step(name, tmp_path):
+    folder, expected, x, command = copied(name, tmp_path)
+    shutil.rmtree(folder / "checkpoints" / "main" / "6")
+    assert main(command) == 0
+    found = pdejax.load_model(folder)(x)
+    np.testing.assert_allclose(found, expected["logits"][0]["values"], atol=0.02)
+
+
+def test_the_label_smoothing_of_a_pde_plus_run_becomes_the_runs():
+    assert Run.open(FIXTURES / "format1/pde_plus/run").config.label_smoothing == 0.1
+
+
+def case(record):
+    options = record["options"]
+    marks = [] if options["model"] == "mlp" else [pytest.mark.slow]
+    return pytest.param(record, id=f"{options['model']}-{options['method']}", marks=marks)
+
+
+@pytest.mark.parametrize("record", list(map(case, STEPS)))
+def test_three_steps_of_each_method_are_release_1s(record):
+    dataset = pdejax.load_dataset(FIXTURES / "format1" / "resnet_heat" / "images.npz")
+    trained = pdejax.train(dataset, **record["options"], progress=False)
+    assert len(trained.history) == len(record["metrics"])
+    for found, line in zip(trained.history, record["metrics"], strict=True):
+        assert (found.pop("stage"), found.pop("seconds") > 0) == (line["stage"], True)
+        figures = {name: value for name, value in line.items() if name != "stage"}
+        assert found == pytest.approx(figures, rel=1e-3, abs=1e-5)
+    logits = np.asarray(trained.classifier(dataset.test.inputs[:4]))
+    print(f"largest difference: {abs(logits - record['logits']).max():.1e}")
+    np.testing.assert_allclose(logits, record["logits"], rtol=1e-3, atol=1e-3)
