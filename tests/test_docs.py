@@ -33,7 +33,7 @@ def run_examples(name, without=None):
 @pytest.fixture(scope="module")
 def how_to():
     with jax.numpy_rank_promotion("allow"):
-        yield run_examples("docs/your-model.md", without="import nnx" if nnx_fault() else None)
+        yield run_examples("docs/your-loop.md", without="import nnx" if nnx_fault() else None)
 
 
 @pytest.mark.parametrize("kind", ["plain", "linen", "nnx", "equinox"])
@@ -64,9 +64,28 @@ def test_the_diffusion_block_trains_in_a_network_of_ones_own():
     assert found["losses"][-1] < 0.7 * found["losses"][0]
 
 
-def test_the_readme_example(moons_run, monkeypatch):
+def test_the_users_own_step_and_method_learn(how_to):
+    assert (how_to["logits"].argmax(1) == how_to["labels"]).mean() > 0.7
+    assert how_to["trained"].history[-1]["accuracy"] > 0.7
+
+
+@pytest.mark.usefixtures("rank_promotion")
+def test_the_users_own_models_train():
+    found = run_examples("docs/your-model.md")
+    assert found["report"].clean_accuracy > found["report"].audited_accuracy > 0.6
+    assert all(found[name].history[-1]["accuracy"] > 0.7 for name in ("heated", "diffused"))
+
+
+@pytest.mark.usefixtures("rank_promotion")
+def test_the_readme_examples(moons_run, tiny_cifar, monkeypatch):
+    """A tiny set and a few steps stand in for CIFAR-10."""
     monkeypatch.chdir(moons_run.parent)
-    found = run_examples("README.md")["found"]
+    monkeypatch.setattr("pdejax.data.readers.download.fetch", lambda name: tiny_cifar)
+    monkeypatch.setattr("pdejax.runs.presets._IMAGE_STEPS", 30)
+    names = run_examples("README.md")
+    history, found = names["trained"].history, names["found"]
+    assert history[-1]["loss"] < history[0]["loss"]
+    assert names["report"].audited_accuracy <= names["report"].clean_accuracy
     assert 0.5 < found.robust.mean() < found.correct.mean()
 
 

@@ -69,7 +69,9 @@ class Monitor:
             return
         labels, peak = self.validation.labels[:_ATTACKED], max(earlier, key=lambda m: m[ROBUST])
         chance = np.bincount(labels).max() / len(labels)
-        if peak[ROBUST] > chance + 0.05 and now < peak[ROBUST] / 2 <= earlier[-1][ROBUST]:
+        # Half is lost, or nearly all of the lead over a constant answer, which no attack changes.
+        floor = max(peak[ROBUST] / 2, chance + (peak[ROBUST] - chance) / 5)
+        if peak[ROBUST] > chance + 0.1 and now < floor <= earlier[-1][ROBUST]:
             remedy = "" if self.best_by == ROBUST else " --keep_best=robust would keep the peak."
             warnings.warn(
                 f"Robust accuracy on the validation set collapsed from {peak[ROBUST]:.1%} at step "

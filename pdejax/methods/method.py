@@ -147,6 +147,14 @@ def with_options(method: Method, **changes: Any) -> Method:
     return dataclasses.replace(method, **changes) if changes else method  # type: ignore[type-var]
 
 
+def with_jax_arrays(method: Method) -> Method:
+    """A method's NumPy arrays are JAX's in its loss, even if `jit` only closed over it."""
+    converted: Method = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, method
+    )
+    return converted
+
+
 def _flatten(method: Method) -> tuple[list[Any], Any]:
     """A field may say whether it is traced. Any other attribute is, if it holds only arrays."""
     values = dict(vars(method))

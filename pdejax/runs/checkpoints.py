@@ -1,10 +1,12 @@
 """The Orbax checkpoints of one stage."""
 
 import contextlib
+import errno
 import json
 import logging
 import os
 import shutil
+import tempfile
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -57,8 +59,7 @@ class Checkpoints:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._tidy()
-            if shutil.disk_usage(self.folder).free < size:
-                raise OSError(f"it needs {size / 1e6:.1f} MB, and the disk has less room")
+            _check_room(self.folder, size)
             options = ocp.CheckpointManagerOptions(
                 max_to_keep=_KEPT,
                 create=False,
@@ -139,6 +140,19 @@ class Checkpoints:
             if not self._is_whole(step):
                 shutil.rmtree(self.folder / f"{step}.damaged", ignore_errors=True)
                 (self.folder / str(step)).rename(self.folder / f"{step}.damaged")
+
+
+def _check_room(folder: Path, num_bytes: int) -> None:
+    """Meets a full disk or a quota here, since Orbax would meet it with pages of tracebacks.
+
+    The room is reserved and freed again, and nothing is written.
+    """
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            getattr(os, "posix_fallocate", lambda *_: None)(file.fileno(), 0, num_bytes)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # Some file systems cannot.
+                raise
 
 
 def _alone() -> Any:

@@ -17,7 +17,7 @@ from pdejax.data.dataset import as_float, input_moments
 from pdejax.methods import kind_of
 from pdejax.methods.batch import Batch, Examples
 from pdejax.methods.heat import Heat
-from pdejax.methods.method import Method, Metrics, Outcome, outcome, with_options
+from pdejax.methods.method import Method, Metrics, Outcome, outcome, with_jax_arrays, with_options
 from pdejax.models import MODELS, Builtin, Network, Weights
 from pdejax.models.function import Function
 from pdejax.models.inspection import network_of
@@ -141,18 +141,19 @@ def method_loss(
         x, network = objective.checked(x, plain), objective.method.adapt(plain)
         count = jax.eval_shape(network.logits, weights, as_float(x)).shape[1]
         examples = Examples(x, checks.labels(labels, len(x), count), keys.per_example(key, len(x)))
+        chosen = with_jax_arrays(objective.method)
         batch = Batch(
             as_float(x),
             examples.labels,
             examples.loss_keys(),
             network.bounds,
-            objective.method.views(examples),
+            chosen.views(examples),
             progress,
             objective.label_smoothing,
             objective.class_weights,
         )
         network = dataclasses.replace(network, num_classes=count)
-        found = outcome(objective.method, network, weights, batch)
+        found = outcome(chosen, network, weights, batch)
         return found.loss, found._replace(metrics=dict(found.metrics))
 
     return loss_fn

@@ -15,7 +15,7 @@ from pdejax._util.types import PyTree, Scalar
 from pdejax.data.dataset import as_float
 from pdejax.kernels.foreign_convs import fast_in_loops
 from pdejax.methods.batch import Batch, Examples, Groups
-from pdejax.methods.method import Method, Metrics
+from pdejax.methods.method import Method, Metrics, with_jax_arrays
 from pdejax.models import Builtin, Network, Weights
 from pdejax.models.classifier import Classifier
 from pdejax.training import optimizers, sharding
@@ -119,8 +119,9 @@ class Trainer:
             frozen=self.stage.freeze_statistics,
             axis_name=axis_name if layout.splits_groups else None,
         )
-        groups = self._groups(state, x, labels, key, layout, axis_name)
-        found = self.method.gradient(network, state.weights, groups, state.method)
+        method = with_jax_arrays(self.method)
+        groups = self._groups(method, state, x, labels, key, layout, axis_name)
+        found = method.gradient(network, state.weights, groups, state.method)
 
         params, rate = found.weights.params, self.schedule(state.step)
         updates, optimizer = optimizers.direction(self.stage, self.network).update(
@@ -143,6 +144,7 @@ class Trainer:
 
     def _groups(
         self,
+        method: Method,
         state: State,
         x: jax.Array,
         labels: jax.Array,
@@ -165,7 +167,7 @@ class Trainer:
                 as_float(examples.inputs()),
                 labels,
                 examples.loss_keys(),
-                self.method.views(examples),
+                method.views(examples),
             ),
         )
         total = self.schedule.num_steps

@@ -107,7 +107,14 @@ def test_another_table_is_matched_by_its_names_and_leaves_the_headline_alone(tmp
 
     other = pdejax.evaluate(folder, tmp_path / "new.csv", split="all", **options)
     assert other.split.startswith("all of new.csv")
-    assert (other.clean_accuracy > 0.9, list(other.class_accuracies)) == (True, ["birch", "cedar"])
+    kept = kinds[200:] != "ash"
+    predicted = np.asarray(pdejax.load_model(folder)(x[200:][kept])).argmax(1)
+    assert (
+        other.clean_accuracy
+        == (np.array(own.class_names)[predicted] == kinds[200:][kept]).mean()
+        > 0.7
+    )
+    assert list(other.class_accuracies) == ["birch", "cedar"]
     results = Run.open(folder).results()
     assert (results["clean"]["split"], results["measurements"][-1]["split"]) == (
         "test",

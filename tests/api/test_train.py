@@ -126,7 +126,7 @@ STILL = {"learning_rate": 1e-9, "epochs": 0.2}
 
 
 @pytest.mark.usefixtures("rank_promotion")
-@pytest.mark.parametrize(("model", "head"), [(lambda count: "mlp", "head"), (zoo.Linen, "Dense_2")])
+@pytest.mark.parametrize(("model", "head"), [(lambda count: "mlp", "head"), (zoo.Linen, "Dense_1")])
 def test_init_starts_from_a_run_with_a_new_head_for_other_classes(model, head, tmp_path):
     source = pdejax.train(MOONS, model=model(2), **SHORT, workdir=tmp_path)
     options = {"method": "drift", "init": tmp_path, "freeze_statistics": True, **STILL}

@@ -118,7 +118,7 @@ def test_help_lists_commands_and_flags(capsys):
 def test_importing_changes_nothing_and_loads_nothing_heavy():
     script = """
 import sys, jax
-from absl import flags
+from absl import flags, logging  # Every absl program has the flags of its logging.
 before = dict(jax.config.values), set(flags.FLAGS)
 import pdejax
 HEAVY = {"DiffusionBlock", "Method", "Model", "corrupt", "evaluate", "load_dataset", "load_model"}
