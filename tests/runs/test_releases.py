@@ -1,18 +1,23 @@
 """What earlier releases stored and computed. No fixture is ever to be made anew."""
 
 import json
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pdejax
+from experiments.shared_base import natural_folder
 from pdejax.cli import main
 from pdejax.runs.folder import Run
+from pdejax.runs.presets import make_config
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FINISHED = ["format1/resnet_heat", "format1/pde_plus", "format1/table"]
+FINISHED += ["format2/long_training", "format2/own_model"]
 STEPS = [json.loads(line) for line in (FIXTURES / "steps.jsonl").read_text().splitlines()]
 
 
@@ -24,12 +29,15 @@ def copied(name, tmp_path):
     return folder, expected, np.array(expected["inputs"], expected["dtype"]), command
 
 
+@pytest.mark.usefixtures("rank_promotion")
 @pytest.mark.filterwarnings("ignore:.*is unfinished")
 @pytest.mark.parametrize("name", [*FINISHED, "format1/unfinished"])
 def test_a_stored_run_opens_with_its_logits_its_log_and_its_results(name, tmp_path):
     folder, expected, x, _ = copied(name, tmp_path)
+    source = FIXTURES / name / "model.py"
+    model = runpy.run_path(source)["Net"]() if source.exists() else None
     for case in expected["logits"]:
-        found = pdejax.load_model(folder, **case["options"])(x)
+        found = pdejax.load_model(folder, model=model, **case["options"])(x)
         np.testing.assert_allclose(found, case["values"], atol=1e-4)
     run = Run.open(folder)
     assert len(run.metrics()) == expected["num_metrics"]
@@ -44,8 +52,9 @@ def test_the_unfinished_run_resumes_by_its_own_command_to_release_1s_result(tmp_
     assert (folder / "config.json").read_bytes() == config
 
 
-def test_a_table_run_is_found_finished_and_scores_as_it_did(tmp_path):
-    folder, expected, _, command = copied("format1/table", tmp_path)
+@pytest.mark.parametrize("name", ["format1/table", "format2/long_training"])
+def test_a_table_run_is_found_finished_and_scores_as_it_did(name, tmp_path):
+    folder, expected, _, command = copied(name, tmp_path)
     (folder / "results.json").unlink()
     assert main(command) == 0
     run = Run.open(folder)
@@ -65,6 +74,11 @@ def test_a_resnet_run_trains_its_main_stage_again_from_the_stored_first_step(nam
 
 def test_the_label_smoothing_of_a_pde_plus_run_becomes_the_runs():
     assert Run.open(FIXTURES / "format1/pde_plus/run").config.label_smoothing == 0.1
+
+
+def test_an_experiment_finds_the_base_run_that_release_1_named():
+    config = make_config(pdejax.load_dataset("moons"), data="moons", method="natural")
+    assert natural_folder(config, Path()).name == "natural_mlp_fde1d7a0"
 
 
 def case(record):
