@@ -16,6 +16,7 @@ _LOGS_PER_STAGE = 100
 _SCORED, _ATTACKED = 500, 256  # Examples, at most.
 _TRAINED_PER_SCORED = 8  # At least, for each draw, so that scoring does not slow a short stage.
 _ATTACK_DRAWS = 4
+_LEAST_LEAD = 10  # Examples. A smaller lead over a constant answer may be luck.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Monitor:
         chance = np.bincount(labels).max() / len(labels)
         # Half is lost, or nearly all of the lead over a constant answer, which no attack changes.
         floor = max(peak[ROBUST] / 2, chance + (peak[ROBUST] - chance) / 5)
-        if peak[ROBUST] > chance + 0.1 and now < floor <= earlier[-1][ROBUST]:
+        lead = max(0.1, _LEAST_LEAD / len(labels))
+        if peak[ROBUST] > chance + lead and now < floor <= earlier[-1][ROBUST]:
             remedy = "" if self.best_by == ROBUST else " --keep_best=robust would keep the peak."
             warnings.warn(
                 f"Robust accuracy on the validation set collapsed from {peak[ROBUST]:.1%} at step "

@@ -23,7 +23,7 @@ from pdejax.runs.journal import FolderJournal
 from pdejax.runs.presets import make_config
 from pdejax.training import loop
 from tests.models import zoo
-from tests.support import normal
+from tests.support import ROOT, normal
 
 MOONS = pdejax.load_dataset("moons")
 X, LABELS = MOONS.test.inputs, MOONS.test.labels
@@ -78,6 +78,16 @@ def test_the_command_takes_all_that_it_leaves_out_from_the_folder(moons_run, tmp
     ]:
         assert main(["train", f"--workdir={folder}", flag]) == 1
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error:Robust accuracy")
+def test_one_example_of_eight_is_no_collapse():
+    table = ROOT / "tests/fixtures/format2/long_training/table.csv"
+    options = {"label_column": "kind", "validation_size": 8, "epochs": 10, "ema_decay": 0.9}
+    options |= {"label_smoothing": 0.1, "class_weights": "balanced"}
+    history = pdejax.train(table, method="fgsm", **options).history
+    scores = [line[monitor.ROBUST] for line in history if monitor.ROBUST in line]
+    assert max(scores) > min(scores[scores.index(max(scores)) :])
 
 
 @pytest.mark.parametrize(("keep", "figure"), [("clean", monitor.CLEAN), ("robust", monitor.ROBUST)])
