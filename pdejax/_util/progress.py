@@ -1,9 +1,24 @@
 """Progress bars on stderr."""
 
+import contextlib
+import contextvars
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
+
+_shown = contextvars.ContextVar("shown", default=True)
+
+
+@contextlib.contextmanager
+def bars(shown: bool) -> Iterator[None]:
+    """Hides every bar of the work inside, unless `shown`."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
 
 
 def progress_bar(
@@ -24,7 +39,7 @@ def progress_bar(
         initial=initial,
         unit=unit,
         unit_scale=unit == "B",
-        disable=not show,
+        disable=not (show and _shown.get()),
         leave=leave,
         delay=(1.0 if terminal else 30.0) if delay is None else delay,
         mininterval=0.2 if terminal else 30.0,

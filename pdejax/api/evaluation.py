@@ -12,6 +12,7 @@ import numpy as np
 from pdejax._util import checks, files
 from pdejax._util import options as _options
 from pdejax._util.options import option
+from pdejax._util.progress import bars
 from pdejax.api import inputs, report
 from pdejax.api.report import Report
 from pdejax.api.training import Trained
@@ -76,6 +77,7 @@ def evaluate(
     *,
     model: Any = None,
     method: Any = None,
+    progress: bool = True,
     **options: Any,
 ) -> Report:
     """Measures what a classifier withstands: clean, under PGD, and under the audit.
@@ -88,6 +90,7 @@ def evaluate(
             Its test set is measured. Arrays `(x, y)` are measured whole, unless `train` made this
             classifier from them.
         model, method: For a run folder, your own model or method, as for `load_model`.
+        progress: Whether to show progress bars on stderr.
         **options: The flags of `pdejax evaluate`, by name, such as `epsilon=8 / 255`,
             `audit="standard"`, `split="test"` or `output="results"`.
 
@@ -104,7 +107,7 @@ def evaluate(
         for name in report.FILES:
             output_path(files.local(request.output) / name)
     run = _run_of(classifier)
-    with contextlib.ExitStack() as stack:
+    with bars(progress), contextlib.ExitStack() as stack:
         if run is None:
             if model is not None or method is not None:
                 raise ValueError("model= and method= go with a run folder; leave them out.")

@@ -6,6 +6,7 @@ import shutil
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tqdm import tqdm
 
 import pdejax
 from pdejax.cli import main
@@ -53,6 +54,14 @@ def test_a_report_has_each_examples_result_in_the_order_of_the_source(tmp_path):
     assert len(saved["x"]) == (report.correct[report.attacked] & ~report.robust).sum() > 0
     assert abs(saved["x"] - x[saved["rows"]]).max() <= 0.5 + 1e-6
     assert (by_sign(saved["x"]).argmax(1) != saved["y"]).all()
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_the_progress_bars_can_be_hidden(progress, monkeypatch, capsys):
+    monkeypatch.setattr("pdejax._util.progress.tqdm", lambda **kw: tqdm(**kw | {"delay": 0}))
+    pdejax.evaluate(by_sign, (np.ones((4, 2)), np.ones(4, int)), epsilon=0.1, progress=progress)
+    shown = capsys.readouterr().err
+    assert ("PGD-20" in shown, "audit" in shown) == (progress, progress)
 
 
 def test_arrays_of_one_class_keep_their_class_number():
