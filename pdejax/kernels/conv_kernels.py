@@ -5,6 +5,7 @@ only for convolutions written in that layout, which those emitted by autodiff ar
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +19,10 @@ _TILE = 32
 _PRODUCT_VALUES, _CONVOLUTION_VALUES = 2**15, 2**17
 
 
-def stock(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+def stock(x: jax.Array, kernel: jax.Array, stride: int, precision: Any = None) -> jax.Array:
     """The convolution as `lax` has it, which the others must equal."""
     return lax.conv_general_dilated(
-        x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=LAYOUT
+        x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=LAYOUT, precision=precision
     )
 
 

@@ -3,7 +3,8 @@
 `⟨conv(image, kernel), output⟩` is linear in each of its three arguments. One primitive
 contracts any two of them and returns the third, so its derivatives and its transposes are the
 same primitive again. (`jax.custom_vjp` would forbid forward mode, which `∂u/∂t` needs.) It
-lowers to `conv_kernels` on a CPU, and to the stock convolution everywhere else.
+lowers to native code on a CPU, or without that to `conv_kernels`, and to the stock convolution
+everywhere else.
 """
 
 import functools
@@ -15,7 +16,8 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pdejax.kernels import conv_kernels
+from pdejax._util import devices
+from pdejax.kernels import conv_kernels, native
 from pdejax.kernels.rewriting import rewrite
 
 # The primitive's two operands are the roles other than its result, in this order.
@@ -24,8 +26,14 @@ _ROLES = ("image", "kernel", "output")
 _contract_p = Primitive("pdejax_conv3x3")
 
 
-def conv3x3(x: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
-    """Convolves NHWC images with an HWIO kernel, with one pixel of zeros on every side."""
+def conv3x3(
+    x: jax.Array, kernel: jax.Array, *, stride: int = 1, precision: Any = None
+) -> jax.Array:
+    """Convolves NHWC images with an HWIO kernel, with one pixel of zeros on every side.
+
+    `precision` is as for `lax`, and by default `jax.default_matmul_precision` where this is traced.
+    At the highest precision a CPU sums directly, rather than by Winograd's algorithm.
+    """
     if x.ndim != 4 or kernel.shape[:-1] != (3, 3, x.shape[-1]):
         raise ValueError(
             f"Expected images [B, H, W, C] and a kernel [3, 3, C, O], got {x.shape} and "
@@ -36,7 +44,10 @@ def conv3x3(x: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
     # Adding the other's zero promotes the dtypes. Under `shard_map` it also makes both vary
     # over the same mesh axes, which is what sums the gradient of a replicated kernel.
     x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
-    return _contract_p.bind(x, kernel, result="output", stride=stride, size=x.shape[1:3])
+    precision = precision or jax.config.values["jax_default_matmul_precision"]
+    return _contract_p.bind(
+        x, kernel, result="output", stride=stride, size=x.shape[1:3], precision=precision
+    )
 
 
 def with_stock_convolutions(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +60,7 @@ def with_stock_convolutions(fn: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _shape(a: Any, b: Any, *, result: str, stride: int, size: tuple[int, int]) -> tuple[int, ...]:
+def _shape(a: Any, b: Any, *, result: str, stride: int, size: Any, **_: Any) -> tuple[int, ...]:
     if result == "output":
         return (a.shape[0], -(-size[0] // stride), -(-size[1] // stride), b.shape[3])
     if result == "image":
@@ -57,7 +68,7 @@ def _shape(a: Any, b: Any, *, result: str, stride: int, size: tuple[int, int]) -
     return (3, 3, a.shape[3], b.shape[3])
 
 
-def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any) -> jax.Array:
+def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any, **_: Any) -> jax.Array:
     if result == "output":
         return conv_kernels.forward(a, b, stride)
     if result == "image":
@@ -65,8 +76,32 @@ def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any) -
     return conv_kernels.kernel_gradient(a, b, stride)
 
 
+def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
+    instructions, (a, b) = native.chosen(), context.avals_in
+    plain = all(isinstance(size, int) and size > 0 for size in (*a.shape, *b.shape))
+    if instructions == native.XLA or a.dtype != jnp.float32 or not plain:
+        return mlir.lower_fun(_tuned, multiple_results=False)(context, *operands, **params)
+    # A program on several devices has a core for each already.
+    mesh = getattr(context.module_context.axis_context, "mesh", None)
+    call = functools.partial(
+        native.contract,
+        shape=_shape(a, b, **params),
+        result=params["result"],
+        stride=params["stride"],
+        direct=_is_highest(params["precision"]),
+        threads=max(1, devices.num_cores() // (1 if mesh is None else mesh.size)),
+        instructions=instructions,
+    )
+    return mlir.lower_fun(call, multiple_results=False)(context, *operands)
+
+
+def _is_highest(precision: Any) -> bool:
+    each = precision if isinstance(precision, tuple) else (precision,)
+    return any(one in ("highest", "float32", jax.lax.Precision.HIGHEST) for one in each)
+
+
 def _stock(a: jax.Array, b: jax.Array, **params: Any) -> jax.Array:
-    conv = functools.partial(conv_kernels.stock, stride=params["stride"])
+    conv = functools.partial(conv_kernels.stock, stride=params["stride"], precision=params["precision"])
     if params["result"] == "output":
         return conv(a, b)
     linear = (lambda x: conv(x, a)) if params["result"] == "image" else (lambda w: conv(a, w))
@@ -95,7 +130,7 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
     return merged.reshape(*stacked.shape[:2], *merged.shape[1:]), 0
 
 
-_contract_p.def_impl(jax.jit(_stock, static_argnames=("result", "stride", "size")))  # Outside jit.
+_contract_p.def_impl(jax.jit(_stock, static_argnames=("result", "stride", "size", "precision")))
 _contract_p.def_abstract_eval(lambda a, b, **params: a.update(shape=_shape(a, b, **params)))
 ad.defjvp(
     _contract_p,
@@ -105,4 +140,4 @@ ad.defjvp(
 ad.primitive_transposes[_contract_p] = _transpose
 batching.primitive_batchers[_contract_p] = _batch
 mlir.register_lowering(_contract_p, mlir.lower_fun(_stock, multiple_results=False))
-mlir.register_lowering(_contract_p, mlir.lower_fun(_tuned, multiple_results=False), platform="cpu")
+mlir.register_lowering(_contract_p, _lower_on_cpu, platform="cpu")
