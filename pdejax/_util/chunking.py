@@ -6,25 +6,40 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax._util import checks
+from pdejax._util import checks, devices
 from pdejax._util.types import PyTree
 
-# Input values in one pass. A CPU is fastest when a ResNet's activations stay in its cache,
-# which is at 8 CIFAR images; an accelerator needs hundreds to be busy.
-_CPU_VALUES = 8 * 3072
-_ACCELERATOR_VALUES = 512 * 3072
+# A CPU is fastest when a ResNet's activations stay in its cache, which is at 8 CIFAR images.
+_CPU_VALUES, _CPU_ROWS, _MOST_SHARES = 8 * 3072, 512, 16
+# An accelerator takes what its memory holds, at about what the gradient of a wide ResNet keeps
+# for each input value. That is 2,500 CIFAR images on an H100.
+_BYTES_PER_VALUE, _ACCELERATOR_ROWS, _USUAL_MEMORY = 2**13, 2**13, 12 * 2**30
 
 
-def choose_size(requested: int | None, total: int, values_each: int) -> int:
+def choose_size(requested: int | None, total: int, values_each: int, by_cores: bool = False) -> int:
     """How many of `total` items, of `values_each` input values each, go in one chunk.
 
-    At most `requested`, and evened out so that the last chunk needs little padding.
+    At most `requested`, and evened out so that the last chunk needs little padding. With
+    `by_cores`, a CPU device takes a share for each of its cores. That is only for work whose random
+    draws do not depend on the chunks, since a seed must mean the same on every CPU.
     """
     if requested is None:
-        budget = _CPU_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_VALUES
-        requested = max(1, budget // values_each)
+        requested = max(1, _values_at_once(by_cores) // values_each)
     checks.count("chunk_size", requested)
     return -(-total // -(-total // requested))
+
+
+def most_rows() -> int:
+    """Enough rows to keep a device busy, however small they are."""
+    return _CPU_ROWS if devices.on_cpu() else _ACCELERATOR_ROWS
+
+
+def _values_at_once(by_cores: bool) -> int:
+    if devices.on_cpu():
+        cores = max(1, devices.num_cores() // jax.local_device_count()) if by_cores else 1
+        return _CPU_VALUES * min(cores, _MOST_SHARES)
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return int(memory.get("bytes_limit", _USUAL_MEMORY)) // _BYTES_PER_VALUE
 
 
 def map_rows(fn: Callable[..., PyTree], *arrays: PyTree, chunk_size: int) -> PyTree:

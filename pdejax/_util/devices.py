@@ -35,6 +35,10 @@ def replicate(tree: PyTree, on: Mesh) -> PyTree:
     return jax.tree.map(put, tree)
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def num_cores() -> int:
     """The cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):

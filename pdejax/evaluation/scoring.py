@@ -16,6 +16,7 @@ from pdejax.models.classifier import Classifier
 from pdejax.robustness.audit import Audit, audit
 from pdejax.robustness.pgd import pgd
 from pdejax.robustness.threat import Threat
+from pdejax.robustness.verdicts import decisive_logits, precise_logits
 
 # A classifier that is a pytree: a `Classifier`, or a function in a `jax.tree_util.Partial`.
 Scorable = Callable[[jax.Array], jax.Array]
@@ -92,11 +93,15 @@ def _target(fn: Scorable) -> dict[str, Any]:
 
 
 def _per_device(inputs: np.ndarray, chunks: int) -> int:
-    return min(512, chunks * chunking.choose_size(None, 512, inputs[0].size))
+    """On a CPU a call takes several chunks, which repay its cost. No device pads beyond need."""
+    most = chunking.most_rows()
+    if not devices.on_cpu():
+        return chunking.choose_size(None, min(len(inputs), most), inputs[0].size)
+    return min(most, chunks * chunking.choose_size(None, most, inputs[0].size))
 
 
 def _logits(fn: Scorable, inputs: jax.Array) -> jax.Array:
-    return fn(as_float(inputs))
+    return decisive_logits(fn, as_float(inputs))
 
 
 def _clean(fn: Scorable, inputs: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -117,4 +122,4 @@ def _attacked(
         **vars(settings.threat),
         **_target(fn),
     )
-    return is_correct(fn(adversarial), labels)
+    return is_correct(precise_logits(fn, adversarial), labels)

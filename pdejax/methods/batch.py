@@ -1,6 +1,7 @@
 """What a method is given in each step: the examples, cut into normalisation groups."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from pdejax._util import keys
+from pdejax._util import devices, keys
 from pdejax._util.losses import cross_entropy
 from pdejax._util.types import Bounds, PyTree, Scalar
 from pdejax.data.augment import crop_and_flip
@@ -112,7 +113,24 @@ class Groups:
     tuning: Callable[[Callable[..., PyTree]], Callable[..., PyTree]] = lambda fn: fn
 
     def mean(self, fn: Callable[[Batch], PyTree]) -> PyTree:
-        """The mean of `fn` over the groups of all devices, computed one group at a time."""
+        """The mean of `fn` over the groups of all devices.
+
+        A CPU takes one group at a time, which stays in its cache. Other devices take all at once.
+        """
+        return self._over_devices(self._local_mean(fn))
+
+    def gradient(
+        self, loss: Callable[[PyTree, Batch], tuple[jax.Array, PyTree]], params: PyTree
+    ) -> tuple[PyTree, PyTree]:
+        """For `loss(params, batch) -> (value, more)`: the means of its gradient and of `more`."""
+        if devices.on_cpu():
+            gradient, more = self.mean(lambda batch: jax.grad(loss, has_aux=True)(params, batch))
+        else:  # The gradient of the mean, so that no group gets a kernel gradient of its own.
+            slope = jax.grad(lambda at: self._local_mean(functools.partial(loss, at)), has_aux=True)
+            gradient, more = self._over_devices(slope(params))
+        return gradient, more
+
+    def _local_mean(self, fn: Callable[[Batch], PyTree]) -> PyTree:
         rows = {name: getattr(self.stacked, name) for name in ("x", "labels", "keys", "views")}
         count, first = len(self.stacked.x), jax.tree.map(lambda array: array[0], rows)
 
@@ -121,12 +139,15 @@ class Groups:
             return jax.tree.map(lambda leaf: leaf * 1.0, found)  # Counters and flags too.
 
         if count == 1:
-            means = self.tuning(on_group)(first)
-        else:
-            traced = jax.jit(self.tuning(on_group))  # `eval_shape` and the scan share one trace.
-            zeros = optax.tree.zeros_like(jax.eval_shape(traced, first))
-            total, _ = lax.scan(
-                lambda total, group: (optax.tree.add(total, traced(group)), None), zeros, rows
-            )
-            means = optax.tree.scale(1 / count, total)
+            return self.tuning(on_group)(first)
+        if not devices.on_cpu():
+            return jax.tree.map(lambda each: each.mean(0), jax.vmap(on_group)(rows))
+        traced = jax.jit(self.tuning(on_group))  # `eval_shape` and the scan share one trace.
+        zeros = optax.tree.zeros_like(jax.eval_shape(traced, first))
+        total, _ = lax.scan(
+            lambda total, group: (optax.tree.add(total, traced(group)), None), zeros, rows
+        )
+        return optax.tree.scale(1 / count, total)
+
+    def _over_devices(self, means: PyTree) -> PyTree:
         return means if self.axis_name is None else lax.pmean(means, self.axis_name)

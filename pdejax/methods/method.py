@@ -95,8 +95,7 @@ class Method(abc.ABC):
             metrics = {"loss": found.loss, "accuracy": accuracy, **found.metrics}
             return found.loss, (found.state, metrics)
 
-        slope = jax.grad(loss, has_aux=True)
-        gradient, (state, metrics) = groups.mean(lambda batch: slope(weights.params, batch))
+        gradient, (state, metrics) = groups.gradient(loss, weights.params)
         return Gradient(gradient, Weights(weights.params, state), metrics, method_state)
 
     def init_state(self, model: Network, weights: Weights) -> PyTree:

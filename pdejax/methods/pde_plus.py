@@ -151,11 +151,12 @@ class PdePlus(WithAugMix):
         def with_blocks(blocks: PyTree) -> Weights:
             return Weights(trees.updated(weights.params, trees.by_path(blocks)), weights.state)
 
+        def coverage(blocks: PyTree, batch: Batch) -> tuple[jax.Array, jax.Array]:
+            loss = self._coverage(model, with_blocks(blocks), batch)
+            return loss, loss
+
         def update() -> tuple[PyTree, Coverage]:
-            slope = jax.value_and_grad(
-                lambda own, batch: self._coverage(model, with_blocks(own), batch)
-            )
-            loss, gradient = groups.mean(lambda batch: slope(blocks, batch))
+            gradient, loss = groups.gradient(coverage, blocks)
             updates, adam = _ADAM.update(gradient, method_state.optimizer)
             moved = optax.apply_updates(
                 blocks, optax.tree.scale(self.coverage_learning_rate, updates)

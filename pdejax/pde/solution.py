@@ -9,7 +9,7 @@ from jax import lax
 
 from pdejax._util import checks, chunking, keys
 from pdejax._util.types import AnyArray, BatchedFn, Scalar
-from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients, root
 from pdejax.pde.operator import values
@@ -82,7 +82,7 @@ def feynman_kac(
 
     size = chunking.choose_size(chunk_size, num_samples, points.size)
     found = probes.average(
-        fast_in_loops(path),
+        with_fast_convolutions(path),
         num_samples,
         chunk_size=size,
         like=values(fn, points),

@@ -14,9 +14,8 @@ from pdejax._util.progress import progress_bar
 from pdejax._util.types import AnyArray, Bounds
 from pdejax.robustness import diagnosis, suite
 from pdejax.robustness.threat import Threat
+from pdejax.robustness.verdicts import precise_logits
 from pdejax.robustness.victim import Victim
-
-_MAX_CHUNK = 256
 
 
 @jax.tree_util.register_dataclass
@@ -98,8 +97,9 @@ def audit(
     )
     share = -(-len(x) // jax.local_device_count())
     # Half the usual chunk, since a chunk runs for as long as its strongest example.
+    most = chunk_size or chunking.most_rows() // 2
     per_device = chunking.choose_size(
-        chunk_size, min(share, chunk_size or _MAX_CHUNK), 2 * x[0].size
+        chunk_size, min(share, most), 2 * x[0].size, by_cores=noise_samples is None
     )
 
     result = _audit(
@@ -169,7 +169,7 @@ class _Search:
 def _predict(
     victim: Victim, x: jax.Array, labels: jax.Array, row_keys: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    logits = victim.logits(x, row_keys[0])
+    logits = precise_logits(lambda x: victim.logits(x, row_keys[0]), x)
     return logits, is_correct(logits, labels)
 
 

@@ -14,11 +14,10 @@ from jax.scipy.special import ndtri
 from pdejax._util import binomial, checks, chunking, devices, keys
 from pdejax._util.progress import progress_bar
 from pdejax._util.types import AnyArray, Scalar
-from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.robustness.verdicts import decisive_logits
 from pdejax.robustness.victim import Victim
 
 _SELECTION_SAMPLES = 100
-_MAX_CHUNK = 1024
 
 
 @jax.tree_util.register_dataclass
@@ -72,17 +71,18 @@ def certify(
     checks.positive("noise_std", noise_std)
     check_budget(num_samples, alpha)
     victim = Victim.of(fn, noise_samples)
-    size = chunking.choose_size(chunk_size, min(num_samples, chunk_size or _MAX_CHUNK), x[0].size)
-    ballot = _Ballot(num_samples, size, victim.num_classes(x))
+    most = chunk_size or 2 * chunking.most_rows()
+    size = chunking.choose_size(chunk_size, min(num_samples, most), x[0].size, by_cores=True)
+    count_votes = _Votes(num_samples, size, victim.num_classes(x))
     shared, row_keys = (victim, noise_std), keys.fold(keys.per_example(key, len(x)), 0)
 
     if checks.all_concrete((shared, x, row_keys)):
         with progress_bar("certify", len(x), "example", show=progress) as bar:
             chosen, votes = devices.run_in_batches(
-                ballot, shared, np.asarray(x), row_keys, per_device=1, on_batch=bar.update
+                count_votes, shared, np.asarray(x), row_keys, per_device=1, on_batch=bar.update
             )
     else:
-        chosen, votes = ballot(shared, x, row_keys)
+        chosen, votes = count_votes(shared, x, row_keys)
 
     # The share of the other votes is bounded from above: near 1, float32 would round p up.
     rest = jax.pure_callback(
@@ -114,7 +114,7 @@ def _rest_at_most(votes: AnyArray, *, num_samples: int, alpha: float) -> np.ndar
 
 
 @dataclasses.dataclass(frozen=True)
-class _Ballot:
+class _Votes:
     """A kernel that gives each example's chosen class, and its votes among fresh samples."""
 
     num_samples: int
@@ -139,14 +139,18 @@ class _Ballot:
             sample_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, index)
             points = jnp.broadcast_to(x, (self.chunk_size, *x.shape))
             points += jnp.asarray(noise_std, x.dtype) * keys.normal_like(sample_keys, points)
-            if victim.noise_samples is None:
-                logits = victim.logits(points, None)
-            else:  # Votes must be independent, and one call might share its noise between rows.
-                each = jax.vmap(lambda point, key: victim.logits(point[None], key)[0])
-                logits = fast_in_loops(each)(points, keys.fold(sample_keys, 1))
+            logits = decisive_logits(functools.partial(_logits, victim, sample_keys), points)
             valid = (index < total) & ~jnp.isnan(logits).any(1)
             part = (index >= _SELECTION_SAMPLES).astype(jnp.int32)
             return counts.at[part, logits.argmax(1)].add(valid.astype(jnp.int32))
 
         counts = jnp.zeros_like(x, jnp.int32, (2, self.num_classes))
         return lax.fori_loop(0, -(-total // self.chunk_size), add_chunk, counts)
+
+
+def _logits(victim: Victim, sample_keys: jax.Array, points: jax.Array) -> jax.Array:
+    if victim.noise_samples is None:
+        return victim.logits(points, None)
+    # Votes must be independent, and one call might share its noise between rows.
+    each = jax.vmap(lambda point, key: victim.logits(point[None], key)[0])
+    return each(points, keys.fold(sample_keys, 1))

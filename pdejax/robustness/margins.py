@@ -10,7 +10,7 @@ from pdejax.robustness.victim import Victim
 
 # A search goes on until a wrong class leads by this share of the largest logit, so that its
 # result stays wrong under the rounding of another batch size or device.
-_CLEAR_LEAD = 1e-4
+CLEAR_LEAD = 1e-4
 
 
 def pick(logits: jax.Array, classes: jax.Array) -> jax.Array:
@@ -26,7 +26,7 @@ def margin(logits: jax.Array, labels: jax.Array) -> jax.Array:
 def clearly_wrong(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """NaN counts as wrong."""
     scale = jnp.where(jnp.isfinite(logits), jnp.abs(logits), 0).max(1)
-    return (margin(logits, labels) > _CLEAR_LEAD * scale) | jnp.isnan(logits).any(1)
+    return (margin(logits, labels) > CLEAR_LEAD * scale) | jnp.isnan(logits).any(1)
 
 
 class Best(NamedTuple):

@@ -77,7 +77,9 @@ def pgd(
             start = threat.sample(keys.fold(row_keys, 0), x)
         return lax.scan(ascend, start, jnp.arange(1, num_steps + 1))[0]
 
-    size = chunking.choose_size(chunk_size, len(x), x.size // len(x))
+    size = chunking.choose_size(
+        chunk_size, len(x), x.size // len(x), by_cores=noise_samples is None
+    )
     adversarial = chunking.map_rows(attack, x, labels, row_keys, chunk_size=size)
     return jnp.where(per_row(in_range(labels, num_classes), x), adversarial, jnp.nan)
 

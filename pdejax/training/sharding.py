@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pdejax._util import devices
 from pdejax.models import Network
 from pdejax.training.stage import Stage
 
@@ -62,6 +63,6 @@ def num_devices(stage: Stage, network: Network) -> int:
     cause = f"{available} devices cannot share this batch_size and group_size equally"
     if usable < available and jax.process_count() > 1:
         raise ValueError(f"The processes' {cause}; change either.")
-    if usable < available and jax.default_backend() != "cpu":
+    if usable < available and not devices.on_cpu():
         warnings.warn(f"Using {usable} devices, as {cause}.", stacklevel=2)
     return usable

@@ -43,6 +43,26 @@ def test_the_step_lowers_for_cuda_and_tpu_with_its_state_donated(name, bfloat16,
     assert any("bf16" in line for line in convolutions) == bfloat16
 
 
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", ["natural", "pde_plus"])
+def test_groups_side_by_side_take_the_step_of_groups_in_turn(name, key, monkeypatch):
+    method = METHODS[name](**({"view": "jitter"} if name == "pde_plus" else {}))
+    network = method.adapt(Builtin("resnet8", (4, 4, 3), 3, bounds=(0.0, 1.0)))
+    trainer = Trainer.of(network, method, Stage(batch_size=6, group_size=2, augment=False), 5)
+    state = trainer.start(jax.tree.map(np.float64, network.init(key)))
+    arguments = state, uniform(0, 6, 4, 4, 3), np.arange(6) % 3, key
+
+    def stepped():
+        traced = jax.jit(lambda *at: trainer.step(*at)[0].weights).trace(*arguments)
+        return traced.lower().compile()(*arguments), "scan" in str(traced.jaxpr)
+
+    in_turn, loops = stepped()
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    side_by_side, still_loops = stepped()
+    assert loops and not still_loops
+    chex.assert_trees_all_close(side_by_side, in_turn, atol=1e-7)
+
+
 def test_bfloat16s_residual_is_close_to_float32s(reference_resnet, cifar10, key):
     method, examples = METHODS["heat"](), cifar10.test[:8]
     network, x = method.adapt(reference_resnet.network), as_float(examples.inputs)
