@@ -65,6 +65,14 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def native_kernels():
+    from pdejax.kernels import native
+
+    if not native.available():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the extension was not built")
+
+
+@pytest.fixture(scope="session")
 def cifar10(shared):
     import pdejax
 

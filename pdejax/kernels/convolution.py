@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
 
 from pdejax._util import devices
 from pdejax.kernels import conv_kernels, native
@@ -23,7 +23,7 @@ from pdejax.kernels.rewriting import rewrite
 # The primitive's two operands are the roles other than its result, in this order.
 _ROLES = ("image", "kernel", "output")
 
-_contract_p = Primitive("pdejax_conv3x3")
+contract_p = Primitive("pdejax_conv3x3")
 
 
 def conv3x3(
@@ -45,7 +45,7 @@ def conv3x3(
     # over the same mesh axes, which is what sums the gradient of a replicated kernel.
     x, kernel = x + jnp.zeros_like(kernel, shape=()), kernel + jnp.zeros_like(x, shape=())
     precision = precision or jax.config.values["jax_default_matmul_precision"]
-    return _contract_p.bind(
+    return contract_p.bind(
         x, kernel, result="output", stride=stride, size=x.shape[1:3], precision=precision
     )
 
@@ -55,7 +55,7 @@ def with_stock_convolutions(fn: Callable[..., Any]) -> Callable[..., Any]:
     return rewrite(
         fn,
         lambda name, params: (
-            functools.partial(_stock, **params) if name == _contract_p.name else None
+            functools.partial(_stock, **params) if name == contract_p.name else None
         ),
     )
 
@@ -68,7 +68,9 @@ def _shape(a: Any, b: Any, *, result: str, stride: int, size: Any, **_: Any) -> 
     return (3, 3, a.shape[3], b.shape[3])
 
 
-def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any, **_: Any) -> jax.Array:
+def _tuned(
+    a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any, **_: Any
+) -> jax.Array:
     if result == "output":
         return conv_kernels.forward(a, b, stride)
     if result == "image":
@@ -76,14 +78,16 @@ def _tuned(a: jax.Array, b: jax.Array, *, result: str, stride: int, size: Any, *
     return conv_kernels.kernel_gradient(a, b, stride)
 
 
-def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
-    instructions, (a, b) = native.chosen(), context.avals_in
+def native_call(context: Any, avals: Any, params: dict[str, Any]) -> Callable[..., Any] | None:
+    """The primitive as `call(a, b, then=...)`, if native code can compute it in this lowering."""
+    instructions, (a, b), spread = native.chosen(), avals, context.module_context.axis_context
     plain = all(isinstance(size, int) and size > 0 for size in (*a.shape, *b.shape))
-    if instructions == native.XLA or a.dtype != jnp.float32 or not plain:
-        return mlir.lower_fun(_tuned, multiple_results=False)(context, *operands, **params)
-    # A program on several devices has a core for each already.
-    mesh = getattr(context.module_context.axis_context, "mesh", None)
-    call = functools.partial(
+    # XLA cannot cut a custom call into shards, so each device would compute all of it.
+    whole = getattr(spread, "num_devices", 1) == 1
+    if instructions == native.XLA or a.dtype != jnp.float32 or not (plain and whole):
+        return None
+    mesh = getattr(spread, "mesh", None)  # Under `shard_map`, each device has its own cores.
+    return functools.partial(
         native.contract,
         shape=_shape(a, b, **params),
         result=params["result"],
@@ -92,6 +96,10 @@ def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
         threads=max(1, devices.num_cores() // (1 if mesh is None else mesh.size)),
         instructions=instructions,
     )
+
+
+def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
+    call = native_call(context, context.avals_in, params) or functools.partial(_tuned, **params)
     return mlir.lower_fun(call, multiple_results=False)(context, *operands)
 
 
@@ -101,7 +109,9 @@ def _is_highest(precision: Any) -> bool:
 
 
 def _stock(a: jax.Array, b: jax.Array, **params: Any) -> jax.Array:
-    conv = functools.partial(conv_kernels.stock, stride=params["stride"], precision=params["precision"])
+    conv = functools.partial(
+        conv_kernels.stock, stride=params["stride"], precision=params["precision"]
+    )
     if params["result"] == "output":
         return conv(a, b)
     linear = (lambda x: conv(x, a)) if params["result"] == "image" else (lambda w: conv(a, w))
@@ -115,7 +125,7 @@ def _transpose(cotangent: Any, a: Any, b: Any, *, result: str, **params: Any) ->
     values = {roles[0]: a, roles[1]: b, result: cotangent}
     wanted = roles[0] if ad.is_undefined_primal(a) else roles[1]
     operands = [values[role] for role in _ROLES if role != wanted]
-    gradient = _contract_p.bind(*operands, result=wanted, **params)
+    gradient = contract_p.bind(*operands, result=wanted, **params)
     return [gradient if role == wanted else None for role in roles]
 
 
@@ -126,18 +136,18 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
     stacked = jnp.moveaxis(operands[images], axes[images], 0)
     operands = list(operands)
     operands[images] = stacked.reshape(-1, *stacked.shape[2:])
-    merged = _contract_p.bind(*operands, **params)
+    merged = contract_p.bind(*operands, **params)
     return merged.reshape(*stacked.shape[:2], *merged.shape[1:]), 0
 
 
-_contract_p.def_impl(jax.jit(_stock, static_argnames=("result", "stride", "size", "precision")))
-_contract_p.def_abstract_eval(lambda a, b, **params: a.update(shape=_shape(a, b, **params)))
+contract_p.def_impl(functools.partial(xla.apply_primitive, contract_p))
+contract_p.def_abstract_eval(lambda a, b, **params: a.update(shape=_shape(a, b, **params)))
 ad.defjvp(
-    _contract_p,
-    lambda tangent, _, b, **params: _contract_p.bind(tangent, b, **params),
-    lambda tangent, a, _, **params: _contract_p.bind(a, tangent, **params),
+    contract_p,
+    lambda tangent, _, b, **params: contract_p.bind(tangent, b, **params),
+    lambda tangent, a, _, **params: contract_p.bind(a, tangent, **params),
 )
-ad.primitive_transposes[_contract_p] = _transpose
-batching.primitive_batchers[_contract_p] = _batch
-mlir.register_lowering(_contract_p, mlir.lower_fun(_stock, multiple_results=False))
-mlir.register_lowering(_contract_p, _lower_on_cpu, platform="cpu")
+ad.primitive_transposes[contract_p] = _transpose
+batching.primitive_batchers[contract_p] = _batch
+mlir.register_lowering(contract_p, mlir.lower_fun(_stock, multiple_results=False))
+mlir.register_lowering(contract_p, _lower_on_cpu, platform="cpu")

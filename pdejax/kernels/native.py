@@ -4,18 +4,39 @@ import ctypes
 import functools
 import importlib.util
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from pdejax._util import checks
+from pdejax._util import checks, devices
 
 INSTRUCTION_SETS = ("avx512", "avx2", "portable")  # The fastest first.
 XLA = "xla"
 
 _TARGET = "pdejax_native_conv3x3"
+_NONE = np.zeros((0, 0, 0, 0), np.float32)
 _PRODUCTS_PER_PART = 2**21  # Less work than this does not repay waking a thread.
+
+
+class Epilogue(NamedTuple):
+    """What is done to a resulting image before it is stored, in this order.
+
+    Attributes:
+        bias: `[1, 1, 1, C]`, which is added.
+        addend: An array shaped like the result, which is added too.
+        rectify: Whether a ReLU follows.
+        gate: An array shaped like the result, which becomes zero wherever this is not positive.
+        sums: Whether to return `[2, C]` sums too: of the result, and of its product with `partner`.
+        partner: An array shaped like the result; by default the result itself.
+    """
+
+    bias: Any = None
+    addend: Any = None
+    rectify: bool = False
+    gate: Any = None
+    sums: bool = False
+    partner: Any = None
 
 
 @functools.cache
@@ -38,6 +59,20 @@ def chosen() -> str:
     return name
 
 
+def description() -> str:
+    """The devices that JAX works on, and on a CPU the code of its convolutions."""
+    kind, count = jax.local_devices()[0].device_kind, jax.local_device_count()
+    if not devices.on_cpu():
+        return f"Device: {count} × {kind}."
+    if (path := chosen()) != XLA:
+        code = f"native convolutions ({path})"
+    elif available():
+        code = "XLA's convolutions, as PDEJAX_KERNELS asks"
+    else:
+        code = "XLA's convolutions; install pdejax with a C++ compiler for faster ones"
+    return f"Device: CPU, {devices.num_cores()} core(s), with {code}."
+
+
 def contract(
     a: jax.Array,
     b: jax.Array,
@@ -48,20 +83,26 @@ def contract(
     direct: bool,
     threads: int,
     instructions: str,
-) -> jax.Array:
+    then: Epilogue = Epilogue(),  # noqa: B008
+) -> Any:
     """The float32 "image", "kernel" or "output" of this `shape`, from the other two."""
     kernel, output = {"image": (a.shape, b.shape), "kernel": (shape, b.shape)}.get(
         result, (b.shape, shape)
     )
     products = int(np.prod(kernel[:3]) * np.prod(output))
-    call: Any = jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct(shape, np.float32))
-    found: jax.Array = call(
+    parts = int(np.clip(products // _PRODUCTS_PER_PART, 1, threads))
+    shapes = shape, (int(then.sums), parts, 2, shape[-1])
+    call: Any = jax.ffi.ffi_call(_TARGET, [jax.typeof(a).update(shape=each) for each in shapes])
+    optional = then.bias, then.addend, then.gate, then.partner
+    found, sums = call(
         a,
         b,
+        *(_NONE if array is None else array for array in optional),
         result=result,
         instructions=instructions,
         stride=np.int64(stride),
-        parts=np.int64(np.clip(products // _PRODUCTS_PER_PART, 1, threads)),
+        parts=np.int64(parts),
         direct=direct,
+        rectify=then.rectify,
     )
-    return found
+    return (found, sums.sum((0, 1))) if then.sums else found

@@ -1,7 +1,6 @@
 """The native convolution, on each instruction set that this CPU has."""
 
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,7 @@ import pytest
 from pdejax.kernels import native
 from pdejax.kernels.convolution import conv3x3
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _built():
-    if not native.available():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the extension was not built")
+pytestmark = pytest.mark.usefixtures("native_kernels")
 
 
 @pytest.fixture(params=native.INSTRUCTION_SETS)
@@ -61,7 +56,7 @@ def test_odd_shapes_agree_with_float64(instructions, direct, monkeypatch):
     monkeypatch.setattr(native, "_PRODUCTS_PER_PART", 1)
     rng = np.random.default_rng(direct)
     sizes = ([1, 2, 7], [1, 2, 3, 4, 5, 9, 18], [1, 3, 4, 6, 13, 32])
-    channels = [1, 3, 8, 15, 16, 17, 48, 70, 128]
+    channels = [1, 3, 8, 15, 16, 17, 48, 70, 128, 150]
     for _ in range(40):
         shape = [int(rng.choice(each)) for each in (*sizes, channels, channels, [1, 1, 2])]
         given, threads = arrays(rng, *shape), int(rng.choice([1, 3]))
@@ -72,13 +67,47 @@ def test_odd_shapes_agree_with_float64(instructions, direct, monkeypatch):
             assert error < (3e-6 if direct else 5e-5), (name, shape, threads)
 
 
+@pytest.mark.parametrize("result", ["output", "image"])
+def test_every_epilogue_agrees_with_float64(instructions, result, monkeypatch):
+    monkeypatch.setattr(native, "_PRODUCTS_PER_PART", 1)
+    rng = np.random.default_rng(0)
+    sizes = ([1, 5], [2, 5, 18], [3, 13, 70], [3, 17, 32, 70], [3, 17, 32, 70], [1, 1, 2])
+    for has_bias, has_addend, rectify, has_gate in np.ndindex(2, 2, 2, 2):
+        shape = [int(rng.choice(each)) for each in sizes]
+        x, kernel, cotangent = arrays(rng, *shape)
+        expected = by_definition(x, kernel, cotangent, shape[-1])[result]
+        size, (addend, gate) = abs(expected).max(), rng.standard_normal((2, *expected.shape), "f")
+        bias = rng.standard_normal((1, 1, 1, expected.shape[-1]), "f")
+        then = native.Epilogue(
+            bias if has_bias else None,
+            addend if has_addend else None,
+            bool(rectify),
+            gate if has_gate else None,
+            sums=True,
+            partner=gate if has_addend else None,
+        )
+        expected = (expected + has_bias * bias + has_addend * addend).clip(0 if rectify else None)
+        expected *= (gate > 0) | (not has_gate)
+        operands = (x, kernel) if result == "output" else (kernel, cotangent)
+        options = {"stride": shape[-1], "direct": False, "threads": 3, "instructions": instructions}
+        found, sums = native.contract(
+            *operands, expected.shape, result=result, then=then, **options
+        )
+        assert abs(found - expected).max() < 5e-5 * size, shape
+        terms = np.stack([found, found * (gate if has_addend else found)]).astype(float)
+        assert (abs(sums - terms.sum((1, 2, 3))) <= 1e-5 * abs(terms).sum((1, 2, 3))).all(), shape
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(instructions, stride, monkeypatch):
     monkeypatch.setattr(native, "_PRODUCTS_PER_PART", 1)
     x, kernel, cotangent = arrays(np.random.default_rng(0), 11, 10, 7, 24, 40, stride)
     x[3], cotangent[3] = np.nan, np.nan
     run = functools.partial(contracted, stride=stride, direct=False, instructions=instructions)
-    whole, alone = run(x, kernel, cotangent, threads=3), run(x[4:5], kernel, cotangent[4:5], threads=1)
+    whole, alone = (
+        run(x, kernel, cotangent, threads=3),
+        run(x[4:5], kernel, cotangent[4:5], threads=1),
+    )
     for name in ("output", "image"):
         assert np.isfinite(alone[name]).all()
         np.testing.assert_array_equal(whole[name][4:5], alone[name])
@@ -86,7 +115,9 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(instructions, s
 
 def test_the_highest_precision_gets_a_direct_sum_wherever_it_is_asked_for():
     """Sums of small whole numbers are exact, but Winograd's sixths are not."""
-    x, kernel, cotangent = (np.round(3 * a) for a in arrays(np.random.default_rng(0), 2, 8, 8, 16, 16, 1))
+    x, kernel, cotangent = (
+        np.round(3 * a) for a in arrays(np.random.default_rng(0), 2, 8, 8, 16, 16, 1)
+    )
     expected = by_definition(x, kernel, cotangent, 1)
 
     def is_exact(conv):
@@ -100,7 +131,11 @@ def test_the_highest_precision_gets_a_direct_sum_wherever_it_is_asked_for():
 
 def test_the_environment_chooses_the_path(monkeypatch):
     def lowered():
-        return jax.jit(lambda *at: conv3x3(*at)).lower(jnp.ones((1, 4, 4, 8)), jnp.ones((3, 3, 8, 8))).as_text()
+        return (
+            jax.jit(lambda *at: conv3x3(*at))
+            .lower(jnp.ones((1, 4, 4, 8)), jnp.ones((3, 3, 8, 8)))
+            .as_text()
+        )
 
     monkeypatch.delenv("PDEJAX_KERNELS", raising=False)
     assert f'"{native.available()[0]}"' in lowered()

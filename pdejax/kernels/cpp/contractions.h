@@ -2,8 +2,11 @@
 
 // clang-format off
 #include "vector.h"
+#include "epilogue.h"
+#include "prefetch.h"
 #include "product.h"
 #include "transforms.h"
+#include "tiles.h"
 #include "direct.h"
 #include "winograd.h"
 // clang-format on

@@ -1,5 +1,9 @@
 // What XLA and Python call: the convolution, and the instruction sets that this CPU has.
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <atomic>
 #include <new>
 #include <string_view>
@@ -46,20 +50,43 @@ void RunParts(ffi::ThreadPool& pool, Index parts, const std::function<void(Index
   if (progress->failed) throw std::bad_alloc();
 }
 
+// XLA maps a large program's memory anew for each call, and then takes a fault for every small
+// page.
+void AskForHugePages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t size) {
+#ifdef __linux__
+  constexpr std::size_t kHuge = 2 << 20;
+  if (std::align(kHuge, kHuge, memory, size)) madvise(memory, size / kHuge * kHuge, MADV_HUGEPAGE);
+#endif
+}
+
 using Array = ffi::BufferR4<ffi::F32>;
 
-ffi::Error Contract(ffi::ThreadPool pool, Array a, Array b, ffi::Result<Array> c,
+float* UnlessEmpty(const Array& array) {
+  return array.element_count() > 0 ? array.typed_data() : nullptr;
+}
+
+ffi::Error Contract(ffi::ThreadPool pool, Array a, Array b, Array bias, Array addend, Array gate,
+                    Array partner, ffi::Result<Array> c, ffi::Result<Array> sums,
                     std::string_view result, std::string_view instructions, Index stride,
-                    Index parts, bool direct) {
+                    Index parts, bool direct, bool rectify) {
   const Contractions* code = Find(instructions);
   if (code == nullptr) return ffi::Error::InvalidArgument("This CPU lacks that instruction set.");
   const auto image = (result == "image" ? *c : a).dimensions();
   const auto kernel = (result == "kernel" ? *c : result == "image" ? a : b).dimensions();
-  const Problem problem{image[0], image[1], image[2], kernel[2], kernel[3], stride, direct};
+  const Epilogue then{UnlessEmpty(bias),
+                      UnlessEmpty(addend),
+                      rectify,
+                      UnlessEmpty(gate),
+                      UnlessEmpty(*sums),
+                      UnlessEmpty(partner),
+                      static_cast<Index>(sums->element_count()) / parts};
+  std::fill_n(then.sums, sums->element_count(), 0.f);
+  const Problem problem{image[0], image[1], image[2], kernel[2], kernel[3], stride, direct, then};
   const Workers workers{parts, [&](const auto& work) { RunParts(pool, parts, work); }};
   const Contraction contract = result == "image"    ? code->image
                                : result == "kernel" ? code->kernel
                                                     : code->output;
+  AskForHugePages(c->untyped_data(), c->size_bytes());
   try {
     contract(problem, a.typed_data(), b.typed_data(), c->typed_data(), workers);
   } catch (const std::bad_alloc&) {
@@ -78,12 +105,18 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(pdejax_conv3x3, pdejax::Contract,
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<pdejax::Array>()
                                   .Arg<pdejax::Array>()
+                                  .Arg<pdejax::Array>()
+                                  .Arg<pdejax::Array>()
+                                  .Arg<pdejax::Array>()
+                                  .Arg<pdejax::Array>()
+                                  .Ret<pdejax::Array>()
                                   .Ret<pdejax::Array>()
                                   .Attr<std::string_view>("result")
                                   .Attr<std::string_view>("instructions")
                                   .Attr<pdejax::Index>("stride")
                                   .Attr<pdejax::Index>("parts")
-                                  .Attr<bool>("direct"));
+                                  .Attr<bool>("direct")
+                                  .Attr<bool>("rectify"));
 
 extern "C" bool pdejax_supports(const char* name) { return pdejax::Find(name) != nullptr; }
 

@@ -13,6 +13,7 @@ struct Product {
   Index c_pitch;
   Index inner;
   bool accumulate;
+  Prefetcher* ahead = nullptr;  // Takes a step for each tile.
 };
 
 // A tile of `c` that stays in registers.
@@ -20,6 +21,7 @@ template <int kRows, int kVectors>
 INLINE void Tile(const Product& p, Index row, Index column) {
   const float *a = p.a + row * p.a_row, *b = p.b + column;
   float* c = p.c + row * p.c_pitch + column;
+  if (p.ahead) p.ahead->Step();
   Vector sums[kRows][kVectors];
   UNROLL for (int r = 0; r < kRows; ++r) {
     UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -47,6 +49,11 @@ void Panel(const Product p, Index rows, Index column) {
   for (; row + 4 <= rows; row += 4) Tile<4, kVectors>(p, row, column);
   for (; row + 2 <= rows; row += 2) Tile<2, kVectors>(p, row, column);
   if (row < rows) Tile<1, kVectors>(p, row, column);
+}
+
+// About how many tiles a product has.
+INLINE Index TilesOf(Index rows, Index columns) {
+  return std::max<Index>(1, rows / 8) * std::max<Index>(1, columns / (4 * kLanes));
 }
 
 INLINE void Multiply(const Product& p, Index rows, Index columns) {

@@ -35,6 +35,8 @@ INLINE void Store(float* to, Vector value, Index count) {
 #endif
 }
 
+INLINE void Add(float* to, Vector value, Index count) { Store(to, Load(to, count) + value, count); }
+
 // Copies a matrix. With `pad`, each row gets zeros up to a whole number of vectors.
 INLINE void Copy(const float* from, Index from_pitch, float* to, Index to_pitch, Index rows,
                  Index columns, bool pad) {
@@ -43,11 +45,37 @@ INLINE void Copy(const float* from, Index from_pitch, float* to, Index to_pitch,
       Store(to + c, Load(from + c, columns - c), pad ? kLanes : columns - c);
 }
 
-// Sums the matrices of all parts into the first, always in the same order.
-INLINE void SumParts(float* parts, Index count, Index size) {
-  for (Index part = 1; part < count; ++part)
-    for (Index i = 0; i < size; i += kLanes)
-      Store(parts + i, Load(parts + i) + Load(parts + part * size + i));
+// The lanes of `a` and `b` in turn, from lane `kFirst` on.
+template <int kFirst, int... kLane>
+INLINE Vector Interleave(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
+  return Vector{(kLane % 2 ? b : a)[kFirst + kLane / 2]...};
+}
+
+// Transposes a square of `kLanes` vectors. Past `rows` and `columns`, it reads zeros.
+INLINE void Transpose(const float* from, Index from_pitch, Index rows, Index columns, float* to,
+                      Index to_pitch) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>();
+  Vector v[kLanes], mixed[kLanes];
+  UNROLL for (int r = 0; r < kLanes; ++r) {
+    v[r] = r < rows ? Load(from + r * from_pitch, columns) : Vector{};
+  }
+  UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    UNROLL for (int r = 0; r < kLanes / 2; ++r) {
+      mixed[2 * r] = Interleave<0>(v[r], v[r + kLanes / 2], kAll);
+      mixed[2 * r + 1] = Interleave<kLanes / 2>(v[r], v[r + kLanes / 2], kAll);
+    }
+    UNROLL for (int r = 0; r < kLanes; ++r) v[r] = mixed[r];
+  }
+  UNROLL for (int r = 0; r < kLanes; ++r) Store(to + r * to_pitch, v[r]);
+}
+
+// Each part sets `size` values by `work(part, values)`. They are summed, always in the same order.
+template <class Work>
+INLINE void SumOverParts(float* total, Index size, const Workers& workers, const Work& work) {
+  float* others = Scratch(kPartials, (workers.parts - 1) * size);
+  workers.run([&](Index part) { work(part, part == 0 ? total : others + (part - 1) * size); });
+  for (Index part = 1; part < workers.parts; ++part)
+    for (Index i = 0; i < size; ++i) total[i] += others[(part - 1) * size + i];
 }
 
 // The first of `total` items that falls to a part.

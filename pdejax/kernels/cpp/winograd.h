@@ -5,140 +5,123 @@
 
 namespace winograd {
 
-// The 36 transformed matrices of a block of tiles, or of a kernel.
-struct Matrices {
-  Matrices(Index rows, Index columns) : pitch(Pitch(columns)), size(Pitch(rows * pitch)) {}
+// Channels cut into slices of one width, of which the last may be narrower.
+struct Slices {
+  Index channels, width;
 
-  float* At(Index matrix) const { return data + matrix * size; }
-  Grid Across(Index row, Index column) const {
-    return {data + row * pitch + column, 6 * size, size};
+  INLINE Index Count() const { return (channels + width - 1) / width; }
+  INLINE Slice At(Index number) const {
+    return {number * width, std::min(width, channels - number * width)};
   }
-
-  Index pitch, size;
-  float* data = nullptr;
 };
 
-INLINE Matrices InScratch(Slot slot, Index rows, Index columns) {
-  Matrices matrices(rows, columns);
-  matrices.data = Scratch(slot, 36 * matrices.size);
-  return matrices;
+// The transformed kernel of a narrow layer stays in the cache from block to block. That of a wide
+// layer would not, so each block transforms it anew, a slice at a time, and is long to repay that.
+struct Plan {
+  static constexpr Index kWidth = 64;
+
+  INLINE explicit Plan(const Problem& p)
+      : narrow(p.inputs * p.outputs <= kWidth * kWidth),
+        ins{p.inputs, narrow ? p.inputs : kWidth},
+        outs{p.outputs, narrow ? p.outputs : kWidth},
+        block(!narrow                               ? 64
+              : std::max(p.inputs, p.outputs) <= 16 ? 16
+                                                    : 32),
+        total(p.batch * Tiles(p.height) * Tiles(p.width)) {}
+
+  bool narrow;
+  Slices ins, outs;
+  Index block, total;  // In tiles.
+};
+
+// Asks for the share of the images that falls to `count` tiles, which is near enough their pixels.
+INLINE void Fetch(Prefetcher& ahead, const Problem& p, const float* images, Index channels,
+                  Index first, Index count) {
+  const Index each = Tiles(p.height) * Tiles(p.width);
+  const auto offset = [&](Index tile) {
+    return std::min(tile, p.batch * each) * p.height * p.width / each * channels;
+  };
+  ahead.Add(images, offset(first), offset(first + count));
 }
 
-INLINE Index Tiles(Index pixels) { return (pixels + 3) / 4; }
+// A block reads one more row of pixels, which is a quarter of a row of tiles.
+INLINE Index Overlap(const Problem& p) { return Tiles(p.width) / 4; }
 
-// Narrow blocks stay in the first cache. Wide ones must be long, to repay reading their kernel.
-INLINE Index BlockSize(const Problem& p) {
-  const Index channels = std::max(p.inputs, p.outputs);
-  return channels <= 16 ? 16 : channels <= 64 ? 32 : 64;
-}
-
-// The bits of those of `size` pixels from `first` on that lie in `[0, end)`.
-INLINE unsigned Inside(Index first, Index size, Index end) {
-  return ((1u << std::min(size, end - first)) - 1) & (first < 0 ? ~1u : ~0u);
-}
-
-// Transforms `count` tiles from `first` on into the rows of `matrices`, or, for `Sums`, back.
-template <class Transform>
-void TransformTiles(const Problem& p, const float* images, Index channels, Index first, Index count,
-                    const Matrices& matrices) {
-  constexpr bool kBack = Transform::kOut == 4;
-  constexpr Index kSide = kBack ? 4 : Transform::kIn, kMargin = (kSide - 4) / 2;
-  const Index across = Tiles(p.width), down = Tiles(p.height), line = p.width * channels;
-  Index x = first % across, y = first / across % down, n = first / across / down;
-  float* array = const_cast<float*>(images);
-  for (Index tile = 0; tile < count; ++tile) {
-    const Index top = 4 * y - kMargin, left = 4 * x - kMargin;
-    const Index corner = (n * p.height + top) * line + left * channels;
-    const unsigned rows = Inside(top, kSide, p.height), columns = Inside(left, kSide, p.width);
-    for (Index c = 0; c < channels; c += kLanes) {
-      const auto transform = [&](auto pixels) __attribute__((always_inline)) {
-        if constexpr (kBack)
-          Along2Axes<Transform>(matrices.Across(tile, c), pixels);
-        else
-          Along2Axes<Transform>(pixels, matrices.Across(tile, c));
-      };
-      if (c + kLanes > channels)
-        transform(Window<false>{array, corner + c, line, channels, channels - c, rows, columns});
-      else if ((rows & columns) == (1u << kSide) - 1)
-        transform(Grid{array + corner + c, line, channels});
-      else
-        transform(Window<true>{array, corner + c, line, channels, kLanes, rows, columns});
-    }
-    if (++x == across) x = 0, ++y;
-    if (y == down) y = 0, ++n;
-  }
-}
-
-// The nine taps of a vector of output channels.
-INLINE Window<false> TapsOf(const Problem& p, const float* kernel, Index input, Index output) {
-  const Index tap = p.inputs * p.outputs;
-  return {const_cast<float*>(kernel), input * p.outputs + output, 3 * tap, tap, p.outputs - output,
-          7, 7};
-}
-
-void Output(const Problem& p, const float* images, const float* kernel, float* output,
-            const Workers& workers) {
-  const Matrices taps = InScratch(kKernel, p.inputs, p.outputs);
-  for (Index i = 0; i < p.inputs; ++i)
-    for (Index o = 0; o < p.outputs; o += kLanes)
-      Along2Axes<Taps>(TapsOf(p, kernel, i, o), taps.Across(i, o));
-
-  const Index total = p.batch * Tiles(p.height) * Tiles(p.width), block = BlockSize(p);
+template <auto kTransformKernel>
+void Convolve(const Problem& p, const float* images, const float* kernel, float* output,
+              const Workers& workers) {
+  const Plan plan(p);
+  const Slices ins = plan.ins, outs = plan.outs;
   workers.run([&](Index part) {
-    const Matrices pixels = InScratch(kLeft, block, p.inputs);
-    const Matrices sums = InScratch(kRight, block, p.outputs);
-    const Index end = Share(total, part + 1, workers);
-    for (Index first = Share(total, part, workers); first < end; first += block) {
-      const Index count = std::min(block, end - first);
-      TransformTiles<Pixels>(p, images, p.inputs, first, count, pixels);
-      for (Index m = 0; m < 36; ++m)
-        Multiply({pixels.At(m), pixels.pitch, 1, taps.At(m), taps.pitch, sums.At(m), sums.pitch,
-                  p.inputs, false},
-                 count, p.outputs);
-      TransformTiles<Sums>(p, output, p.outputs, first, count, sums);
+    const Matrices pixels(kLeft, plan.block, ins.width, ins.Count());
+    const Matrices taps(kKernel, ins.width, outs.width), sums(kRight, plan.block, outs.width);
+    const Index begin = Share(plan.total, part, workers),
+                end = Share(plan.total, part + 1, workers);
+    for (Index first = begin; first < end; first += plan.block) {
+      const Index count = std::min(plan.block, end - first);
+      for (Index i = 0; i < ins.Count(); ++i)
+        TransformTiles<Pixels>(p, images, p.inputs, ins.At(i), first, count, pixels.Set(i));
+      Prefetcher ahead;
+      Fetch(ahead, p, images, p.inputs, first + plan.block + Overlap(p), plan.block);
+      for (const float* array : Touched(p.then, output))
+        Fetch(ahead, p, array, p.outputs, first, count);
+      ahead.Spread(36 * ins.Count() * outs.Count() * TilesOf(count, outs.width));
+      for (Index o = 0; o < outs.Count(); ++o) {
+        for (Index i = 0; i < ins.Count(); ++i) {
+          if (!plan.narrow || first == begin)
+            kTransformKernel(p, kernel, ins.At(i), outs.At(o), taps);
+          for (Index m = 0; m < 36; ++m)
+            Multiply({pixels.Set(i).At(m), pixels.pitch, 1, taps.At(m), taps.pitch, sums.At(m),
+                      sums.pitch, ins.At(i).count, i > 0, &ahead},
+                     count, outs.At(o).count);
+        }
+        TransformTiles<Sums>(p.Part(part), output, p.outputs, outs.At(o), first, count, sums);
+      }
     }
   });
 }
+
+constexpr Contraction Output = Convolve<TransformKernel>;
 
 // The transpose in the image is a convolution by the kernel, mirrored and with its sides swapped.
 void Image(const Problem& p, const float* kernel, const float* output, float* images,
            const Workers& workers) {
-  const Index tap = p.inputs * p.outputs;
-  float* mirrored = Scratch(kPartials, 9 * tap);
-  for (Index t = 0; t < 9; ++t)
-    for (Index first = 0; first < p.inputs; first += 16)
-      for (Index o = 0; o < p.outputs; ++o)
-        for (Index i = first; i < std::min(first + 16, p.inputs); ++i)
-          mirrored[(8 - t) * tap + o * p.inputs + i] = kernel[t * tap + i * p.outputs + o];
   Problem swapped = p;
   std::swap(swapped.inputs, swapped.outputs);
-  Output(swapped, output, mirrored, images, workers);
+  Convolve<TransformMirrored>(swapped, output, kernel, images, workers);
 }
 
 void Kernel(const Problem& p, const float* images, const float* output, float* kernel,
             const Workers& workers) {
-  Matrices taps(p.inputs, p.outputs);
-  taps.data = Scratch(kPartials, workers.parts * 36 * taps.size);
-  const Index total = p.batch * Tiles(p.height) * Tiles(p.width), block = BlockSize(p);
-  workers.run([&](Index part) {
-    const Matrices pixels = InScratch(kLeft, block, p.inputs);
-    const Matrices sums = InScratch(kRight, block, p.outputs);
-    const Index begin = Share(total, part, workers), end = Share(total, part + 1, workers);
+  const Plan plan(p);
+  const Slices ins = plan.ins, outs = plan.outs;
+  SumOverParts(kernel, 9 * p.inputs * p.outputs, workers, [&](Index part, float* sum) {
+    const Matrices pixels(kLeft, plan.block, ins.width), taps(kKernel, ins.width, outs.width);
+    const Matrices sums(kRight, plan.block, outs.width, outs.Count());
+    const Index begin = Share(plan.total, part, workers),
+                end = Share(plan.total, part + 1, workers);
     // A part without tiles still takes one empty product, which sets its sums to zero.
-    for (Index first = begin; first < end || first == begin; first += block) {
-      const Index count = std::min(block, end - first);
-      TransformTiles<Pixels>(p, images, p.inputs, first, count, pixels);
-      TransformTiles<SumsTransposed>(p, output, p.outputs, first, count, sums);
-      for (Index m = 0; m < 36; ++m)
-        Multiply({pixels.At(m), 1, pixels.pitch, sums.At(m), sums.pitch, taps.At(36 * part + m),
-                  taps.pitch, count, first > begin},
-                 p.inputs, p.outputs);
+    for (Index first = begin; first < end || first == begin; first += plan.block) {
+      const Index count = std::min(plan.block, end - first);
+      for (Index o = 0; o < outs.Count(); ++o)
+        TransformTiles<SumsTransposed>(p, output, p.outputs, outs.At(o), first, count, sums.Set(o));
+      Prefetcher ahead;
+      Fetch(ahead, p, images, p.inputs, first + plan.block + Overlap(p), plan.block);
+      Fetch(ahead, p, output, p.outputs, first + plan.block, plan.block);
+      ahead.Spread(36 * ins.Count() * outs.Count() * TilesOf(ins.width, outs.width));
+      for (Index i = 0; i < ins.Count(); ++i) {
+        TransformTiles<Pixels>(p, images, p.inputs, ins.At(i), first, count, pixels);
+        for (Index o = 0; o < outs.Count(); ++o) {
+          for (Index m = 0; m < 36; ++m)
+            Multiply({pixels.At(m), 1, pixels.pitch, sums.Set(o).At(m), sums.pitch, taps.At(m),
+                      taps.pitch, count, plan.narrow && first > begin, &ahead},
+                     ins.At(i).count, outs.At(o).count);
+          if (!plan.narrow || first + count == end)
+            TransformBack(p, taps, ins.At(i), outs.At(o), !plan.narrow && first > begin, sum);
+        }
+      }
     }
   });
-  SumParts(taps.data, workers.parts, 36 * taps.size);
-  for (Index i = 0; i < p.inputs; ++i)
-    for (Index o = 0; o < p.outputs; o += kLanes)
-      Along2Axes<TapsTransposed>(taps.Across(i, o), TapsOf(p, kernel, i, o));
 }
 
 }  // namespace winograd
