@@ -1,6 +1,8 @@
 """Replaces operations inside a traced function, however deep in `jit`, `scan` or `cond`."""
 
-from collections.abc import Callable
+import operator
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -10,6 +12,9 @@ from pdejax._util.types import PyTree
 
 # Given a primitive's name and parameters: a function of its operands to call instead, or None.
 Rule = Callable[[str, dict[str, Any]], Callable[..., jax.Array] | None]
+
+# Outside `jit`, a jitted model would otherwise be compiled again at each call.
+_REWRITTEN = weakref.WeakKeyDictionary[Any, dict[Rule, Any]]()
 
 
 def rewrite(fn: Callable[..., PyTree], rule: Rule) -> Callable[..., PyTree]:
@@ -24,18 +29,33 @@ def rewrite(fn: Callable[..., PyTree], rule: Rule) -> Callable[..., PyTree]:
 
 
 def _rewrite(value: Any, rule: Rule) -> Any:
+    """What has nothing to replace stays the same object, and so keeps its compiled code."""
     if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_rewrite_equation(equation, rule) for equation in value.eqns])
+        equations = [_rewrite_equation(equation, rule) for equation in value.eqns]
+        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
     if isinstance(value, core.ClosedJaxpr):
-        return value.replace(jaxpr=_rewrite(value.jaxpr, rule))
+        known = _REWRITTEN.get(value, {})
+        if rule not in known:
+            jaxpr = _rewrite(value.jaxpr, rule)
+            if jaxpr is value.jaxpr:
+                return value
+            known = _REWRITTEN[value] = known | {rule: value.replace(jaxpr=jaxpr)}
+        return known[rule]
     if type(value) is tuple:  # The branches of a `cond`.
-        return tuple(_rewrite(item, rule) for item in value)
+        items = tuple(_rewrite(item, rule) for item in value)
+        return value if _same(items, value) else items
     return value
 
 
 def _rewrite_equation(equation: Any, rule: Rule) -> Any:
     replacement = rule(equation.primitive.name, equation.params)
     if replacement is None:
-        return equation.replace(params={k: _rewrite(v, rule) for k, v in equation.params.items()})
+        params = {name: _rewrite(value, rule) for name, value in equation.params.items()}
+        unchanged = _same(params.values(), equation.params.values())
+        return equation if unchanged else equation.replace(params=params)
     (call,) = jax.make_jaxpr(jax.jit(replacement))(*(var.aval for var in equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
+
+
+def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    return all(map(operator.is_, new, old))

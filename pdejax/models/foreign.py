@@ -13,6 +13,7 @@ from pdejax._util import keys
 from pdejax._util.rows import per_row
 from pdejax._util.trees import Path
 from pdejax._util.types import PyTree
+from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.models.adapters import Adapter
 from pdejax.models.diffusion import DiffusionBlock
 from pdejax.models.model import Weights
@@ -61,18 +62,25 @@ class Foreign(Network):
                 "gives each row its own noise. Declare key=None in its signature and leave the "
                 "noise out when key is None, or pass freeze_statistics=True."
             )
+        key = jax.random.fold_in(row_keys[0], 1) if train and row_keys is not None else None
+        forward = with_fast_convolutions(lambda x: self._call(weights, x, t, key, train))
         with diffusion_blocks(row_keys if self._diffuses else None):
-            key = jax.random.fold_in(row_keys[0], 1) if train and row_keys is not None else None
-            return self._call(weights, x, t, key, train)
+            logits, state = forward(x)
+        return logits, state
 
     def diffusion(
         self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
     ) -> Features:
         if not self._diffuses:
             return super().diffusion(weights, x)
-        with diffusion_blocks(key, watch=True) as seen:
-            self._call(weights, x, None, None, train and not self.frozen)
-        return [block.features for block in seen], [block.scale for block in seen]
+
+        def watch(x: jax.Array) -> Features:
+            with diffusion_blocks(key, watch=True) as seen:
+                self._call(weights, x, None, None, train and not self.frozen)
+            return [block.features for block in seen], [block.scale for block in seen]
+
+        features, scales = with_fast_convolutions(watch)(x)
+        return features, scales
 
     def with_noise(self, noise: Noise) -> Self:
         if noise.needs_blocks:

@@ -11,7 +11,8 @@ from jax import lax
 
 from pdejax._util import checks
 from pdejax._util.losses import log_mean_probability
-from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.kernels.foreign_convs import with_fast_convolutions
+from pdejax.kernels.fusion import fused
 from pdejax.kernels.rewriting import rewrite
 
 # Maps `[B, C]` logits to `[B]` values that an attack tries to raise.
@@ -65,7 +66,7 @@ class Victim:
 
     def logits(self, x: jax.Array, key: Any) -> jax.Array:
         """The logits; for a random model, the log of the mean probability over fresh draws."""
-        return fast_in_loops(self._logits)(x, key)
+        return fused(with_fast_convolutions(self._logits))(x, key)
 
     def gradient(
         self, objective: Objective, x: jax.Array, key: Any
@@ -73,11 +74,11 @@ class Victim:
         """The logits, the objective, and its gradient in `x`."""
 
         def evaluate(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-            logits, pull_back = jax.vjp(lambda x: self._logits(x, key), x)
+            logits, pull_back = jax.vjp(lambda x: with_fast_convolutions(self._logits)(x, key), x)
             values, pull_values = jax.vjp(objective, logits)
             return logits, values, pull_back(*pull_values(jnp.ones_like(values)))[0]
 
-        return fast_in_loops(evaluate)(x)
+        return fused(with_fast_convolutions(evaluate))(x)
 
     def _call(self, x: jax.Array, key: Any) -> jax.Array:
         return self.fn(x) if self.noise_samples is None else self.fn(x, key=key)

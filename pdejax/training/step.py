@@ -13,7 +13,8 @@ from jax import lax
 from pdejax._util import trees
 from pdejax._util.types import PyTree, Scalar
 from pdejax.data.dataset import as_float
-from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.kernels.foreign_convs import with_fast_convolutions
+from pdejax.kernels.fusion import fused
 from pdejax.methods.batch import Batch, Examples, Groups
 from pdejax.methods.method import Method, Metrics, with_jax_arrays
 from pdejax.models import Builtin, Network, Weights
@@ -183,8 +184,8 @@ class Trainer:
             self.class_weights,
         )
         if isinstance(self.network, Builtin):  # It chooses its own convolutions.
-            return Groups(batch, state.step, axis_name)
-        return Groups(batch, state.step, axis_name, fast_in_loops)
+            return Groups(batch, state.step, axis_name, fused)
+        return Groups(batch, state.step, axis_name, lambda fn: fused(with_fast_convolutions(fn)))
 
     def _averaged(self, average: Weights, weights: Weights, count: jax.Array) -> Weights:
         """Normalised as Adam's moments are, so that the untrained start has no part in it."""

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 from pdejax._util import devices
 from pdejax.kernels import conv_kernels
 from pdejax.kernels.convolution import conv3x3
-from pdejax.kernels.foreign_convs import fast_in_loops
+from pdejax.kernels.foreign_convs import with_fast_convolutions
 from tests.support import normal
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -89,11 +89,28 @@ def test_shard_map_sums_the_gradient_of_a_replicated_kernel():
     close(*both(derive, 1, normal(0, 8, 4, 4, 3), normal(1, 3, 3, 3, 5)))
 
 
-@pytest.mark.parametrize(("platform", "products"), [("cpu", 1), ("cuda", 0), ("tpu", 0)])
-def test_only_a_cpu_takes_the_matrix_product(platform, products):
+def lowered(fn, platform, *args):
+    return jax.jit(fn).trace(*args).lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("precision", [None, "highest"])
+def test_an_accelerator_gets_stock_convolutions_at_the_precision_of_the_trace(platform, precision):
     args = jnp.ones((2, 4, 4, 3), jnp.float32), jnp.ones((3, 3, 3, 5), jnp.float32)
-    exported = jax.export.export(jax.jit(jax.grad(energy(conv3x3), 1)), platforms=[platform])(*args)
-    assert exported.mlir_module().count("stablehlo.dot_general") == products
+    gradient = jax.grad(jax.default_matmul_precision(precision)(energy(conv3x3)), (0, 1))
+    text = lowered(gradient, platform, *args)
+    lines = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert ["HIGHEST" in line for line in lines] == [precision is not None] * 3
+    assert "custom_call" not in text
+
+
+def test_a_batch_that_jit_shards_stays_sharded():
+    x = jax.device_put(
+        jnp.ones((8, 4, 4, 8), jnp.float32), jax.NamedSharding(devices.mesh(4), P(devices.AXIS))
+    )
+    found = jax.jit(conv3x3)(x, jnp.ones((3, 3, 8, 8), jnp.float32))
+    assert {shard.data.shape for shard in found.addressable_shards} == {(2, 4, 4, 8)}
+    assert (found[:, 1:3, 1:3] == 72).all()
 
 
 def test_refuses_channels_first():
@@ -104,22 +121,37 @@ def test_refuses_channels_first():
 @pytest.mark.parametrize(
     ("image", "kernel", "options"),
     [
-        ((2, 3, 6, 6), (4, 3, 3, 3), {}),
-        ((2, 3, 6, 5), (4, 3, 3, 3), {"window_strides": (2, 2)}),
+        ((2, 3, 6, 6), (4, 3, 5, 5), {}),
+        ((2, 3, 6, 5), (4, 3, 3, 3), {"window_strides": (2, 1)}),
         ((2, 4, 6, 6), (4, 1, 3, 3), {"feature_group_count": 4}),
         ((2, 3, 7, 7), (4, 3, 3, 3), {"rhs_dilation": (2, 2)}),
         ((2, 3, 9), (4, 3, 5), {"window_strides": (1,)}),
-        ((2, 6, 6, 3), (3, 3, 3, 4), {"dimension_numbers": ("NHWC", "HWIO", "CHNW")}),
+        ((2, 6, 6, 3), (1, 3, 3, 4), {"dimension_numbers": ("NHWC", "HWIO", "CHNW")}),
     ],
 )
-def test_foreign_convolutions_are_rewritten_and_unchanged(image, kernel, options):
+def test_other_foreign_convolutions_go_channels_last_and_are_unchanged(image, kernel, options):
     options = {"window_strides": (1, 1), "padding": "SAME", **options}
     conv = jax.checkpoint(jax.jit(lambda x, w: lax.conv_general_dilated(x, w, **options)))
     gradient = jax.grad(lambda x: energy(conv)(x, normal(1, *kernel)))
-    rewritten, x = jax.jit(fast_in_loops(gradient)), normal(0, *image)
+    rewritten, x = jax.jit(with_fast_convolutions(gradient)), normal(0, *image)
 
     np.testing.assert_allclose(rewritten(x), gradient(x), atol=1e-10)
     lines = [line for line in rewritten.lower(x).as_text().splitlines() if "dim_numbers" in line]
     layout = "[b, 0, f]x[0, i, o]" if len(image) == 3 else "[b, 0, 1, f]x[0, 1, i, o]"
     assert len(lines) >= 2
     assert all(layout in line for line in lines)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [(6, 7), (3, 4)])
+@pytest.mark.parametrize("padding", ["SAME", "VALID", ((1, 1), (1, 1)), ((1, 0), (0, 1))])
+def test_a_foreign_3x3_convolution_takes_the_primitive_and_is_unchanged(stride, size, padding):
+    def conv(x, kernel):
+        return lax.conv_general_dilated(x, kernel, (stride, stride), padding)
+
+    def derive(conv):
+        return jax.jit(lambda *at: (conv(*at), jax.grad(energy(conv), (0, 1))(*at)))
+
+    args, rewritten = (normal(0, 2, 3, *size), normal(1, 4, 3, 3, 3)), with_fast_convolutions(conv)
+    close(derive(rewritten)(*args), derive(conv)(*args))
+    assert "conv_general_dilated" not in str(derive(rewritten).trace(*args).jaxpr)
