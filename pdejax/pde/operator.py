@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from pdejax._util import checks, chunking, keys
 from pdejax._util.rows import per_row
 from pdejax._util.types import AnyArray, BatchedFn, Scalar
+from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.pde import probes
 from pdejax.pde.coefficients import Coefficient, Coefficients, Local
 from pdejax.pde.second_order import curvature_sum
@@ -126,7 +127,7 @@ def exact_diffusion(
         chunk = chunking.choose_size(chunk_size, count, -(-x.size // (64 if x.ndim == 2 else 2)))
 
         def term(number: jax.Array) -> jax.Array:
-            some = directions(number * chunk + jnp.arange(chunk)) + jnp.zeros_like(x)[None]
+            some = directions(number * chunk + jnp.arange(chunk)) + jnp.zeros_like(x[:1])[None]
             return curvature_sum(lambda at: values(fn, at), x, some)
 
         chunks = -(-count // chunk)
@@ -165,7 +166,7 @@ def curvature(fn: BatchedFn, x: jax.Array, direction: jax.Array) -> jax.Array:
 
 def values(fn: BatchedFn, x: jax.Array) -> jax.Array:
     """`fn(x)`, checked, in the precision of `x` or better."""
-    found = fn(x)
+    found = with_fast_convolutions(fn)(x) if isinstance(x, jax.core.Tracer) else fn(x)
     shape = getattr(found, "shape", None)
     if shape is None or shape[:1] != (len(x),):
         got = f"a {type(found).__name__}" if shape is None else f"shape {shape}"

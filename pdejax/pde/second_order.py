@@ -15,7 +15,10 @@ _POINTWISE = {"add", "sub", "mul", "div", "neg", "exp", "log1p", "logistic", "ta
 
 
 class _Jet(NamedTuple):
-    """A value, its `[K, ...]` derivatives along the directions, and the sum of its second ones."""
+    """A value, its `[K, ...]` derivatives along the directions, and the sum of its second ones.
+
+    While all rows of the value have the same derivatives, `slopes` holds them for one row only.
+    """
 
     value: jax.Array
     slopes: jax.Array
@@ -23,7 +26,7 @@ class _Jet(NamedTuple):
 
 
 def curvature_sum(fn: Callable[..., jax.Array], x: jax.Array, directions: jax.Array) -> jax.Array:
-    """`Σₖ ∂²fn/∂vₖ²` at `x`, for `[K, *x.shape]` directions."""
+    """`Σₖ ∂²fn/∂vₖ²` at `x`, for `[K, *x.shape]` directions. They may have one row for all."""
     traced = jax.make_jaxpr(fn)(x)
     (found,) = _propagate(traced, [_Jet(x, directions, jnp.zeros_like(x))])
     return found.curvature if isinstance(found, _Jet) else jnp.zeros_like(found)
@@ -39,7 +42,7 @@ def _propagate(traced: Any, arguments: Sequence[Any]) -> list[Any]:
 
     for equation in jaxpr.eqns:
         operands = [read(var) for var in equation.invars]
-        if equation.primitive.name == "jit" and not _is_pointwise(equation.params["jaxpr"]):
+        if equation.primitive.name == "jit" and not _is_pointwise(equation):
             results = _propagate(equation.params["jaxpr"], operands)
         else:
             results = _through(equation, operands)
@@ -47,9 +50,10 @@ def _propagate(traced: Any, arguments: Sequence[Any]) -> list[Any]:
     return [read(var) for var in jaxpr.outvars]
 
 
-def _is_pointwise(traced: Any) -> bool:
+def _is_pointwise(equation: Any) -> bool:
     """An activation is cheaper taken whole, with one sum over the directions for all its parts."""
-    return all(equation.primitive.name in _POINTWISE for equation in traced.jaxpr.eqns)
+    inside = equation.params["jaxpr"].eqns if equation.primitive.name == "jit" else [equation]
+    return all(part.primitive.name in _POINTWISE for part in inside)
 
 
 def _through(equation: Any, operands: list[Any]) -> list[Any]:
@@ -78,14 +82,39 @@ def _through(equation: Any, operands: list[Any]) -> list[Any]:
     def bend(direction: Sequence[jax.Array]) -> list[jax.Array]:
         return jax.jvp(lambda *at: along(at, direction), values, tuple(direction))[1]
 
-    first, carried = jax.vmap(lambda v: along(values, v))(slopes), along(values, curvatures)
-    if _uses_first_argument(along, values, curvatures):  # A linear operation adds no curvature.
-        carried = [
-            total + _sum(own) for total, own in zip(carried, jax.vmap(bend)(slopes), strict=True)
-        ]
+    carried, alone = along(values, curvatures), len(jets) == 1
+    bends = _uses_first_argument(along, values, curvatures)  # A linear operation adds no curvature.
+    if (
+        bends
+        and alone
+        and _is_pointwise(equation)
+        and all(y.shape == values[0].shape for y in results)
+    ):
+        ones, squares = [jnp.ones_like(values[0])], _sum(slopes[0] ** 2)
+        first = [rate[None] * slopes[0] for rate in along(values, ones)]
+        carried = [total + own * squares for total, own in zip(carried, bend(ones), strict=True)]
+    elif alone and slopes[0].shape[1:2] == (1,) and _maps_rows_alike(equation, *jets):
+        first = jax.vmap(lambda v: along([values[0][:1]], v))(slopes)
+    else:
+        slopes = tuple(jnp.broadcast_to(s, (len(s), *v.shape)) for v, s, _ in jets.values())
+        first = jax.vmap(lambda v: along(values, v))(slopes)
+        if bends:
+            bent = jax.vmap(bend)(slopes)
+            carried = [total + _sum(own) for total, own in zip(carried, bent, strict=True)]
     for i, slope, curvature in zip(smooth, first, carried, strict=True):
         results[i] = _Jet(results[i], slope, curvature)
     return results
+
+
+def _maps_rows_alike(equation: Any, place: int) -> bool:
+    """Whether the operation is one affine map of each row of its operand `place`."""
+    name = equation.primitive.name
+    if name == "dot_general":
+        (summed, _), (batched, _) = equation.params["dimension_numbers"]
+        return place == 0 and 0 not in summed and not batched
+    if name not in ("add", "sub", "mul", "div") or (name, place) == ("div", 1):
+        return False
+    return equation.invars[1 - place].aval.shape[:1] in ((), (1,))
 
 
 def _uses_first_argument(fn: Callable[..., Any], first: Sequence[jax.Array], second: Any) -> bool:

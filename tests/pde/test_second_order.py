@@ -17,13 +17,19 @@ FUNCTIONS = {
     "a cond and a checkpoint": lambda x: lax.cond(x.sum() > 0, jax.checkpoint(jnp.exp), jnp.cos, x),
     "complex numbers": lambda x: abs(jnp.fft.fft(x)) ** 3,
     "noise": lambda x: (x * jax.random.normal(jax.random.key(0), x.shape)) ** 2,
+    "dense layers": lambda x: jnp.tanh((x - 1) / 2 @ normal(2, 3, 4) + normal(3, 1, 4)),
+    "a value for each row": lambda x: jnp.sin(x * normal(2, 2, 1)) + 1 / (5 + x),
+    "products across rows": lambda x: jnp.sin(jnp.einsum("ab,ac", x, normal(2, 2, 2))),
+    "a matrix for each row": lambda x: jnp.sin(jnp.einsum("ab,abc->ac", x, normal(2, 2, 3, 3))),
     "a constant": lambda x: jnp.ones(2),
 }
 
 
+@pytest.mark.parametrize("rows", [1, 2])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_it_is_the_hessian_along_the_directions(name):
-    fn, x, directions = FUNCTIONS[name], normal(0, 2, 3), normal(1, 4, 2, 3)
-    expected = jnp.einsum("...abcd,kab,kcd", jax.jit(jax.hessian(fn))(x), directions, directions)
+def test_it_is_the_hessian_along_the_directions(name, rows):
+    fn, x, directions = FUNCTIONS[name], normal(0, 2, 3), normal(1, 4, rows, 3)
+    each = jnp.broadcast_to(directions, (4, 2, 3))
+    expected = jnp.einsum("...abcd,kab,kcd", jax.jit(jax.hessian(fn))(x), each, each)
     found = jax.jit(curvature_sum, static_argnums=0)(fn, x, directions)
     np.testing.assert_allclose(found, expected, atol=1e-10)
