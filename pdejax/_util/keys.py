@@ -1,5 +1,8 @@
 """One random key for each example, so that no draw depends on how a batch is cut up."""
 
+import math
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -37,14 +40,20 @@ def cheaper(keys: jax.Array) -> jax.Array:
 
 def normal_like(keys: jax.Array, x: jax.Array) -> jax.Array:
     """Standard normal noise shaped like `x`, each row from its own key."""
-    return jax.vmap(lambda key: jax.random.normal(key, x.shape[1:], x.dtype))(keys)
+    return _draw(jax.random.normal, keys, x)
 
 
 def rademacher_like(keys: jax.Array, x: jax.Array) -> jax.Array:
     """Random signs shaped like `x`, each row from its own key."""
-    return jax.vmap(lambda key: jax.random.rademacher(key, x.shape[1:], x.dtype))(keys)
+    return _draw(jax.random.rademacher, keys, x)
 
 
 def uniform_like(keys: jax.Array, x: jax.Array) -> jax.Array:
     """Uniform noise in [0, 1) shaped like `x`, each row from its own key."""
-    return jax.vmap(lambda key: jax.random.uniform(key, x.shape[1:], x.dtype))(keys)
+    return _draw(jax.random.uniform, keys, x)
+
+
+def _draw(sample: Callable[..., jax.Array], keys: jax.Array, x: jax.Array) -> jax.Array:
+    """Flat rows have the same values, and a CPU draws them faster than rows of three channels."""
+    flat = jax.vmap(lambda key: sample(key, (math.prod(x.shape[1:]),), x.dtype))(keys)
+    return flat.reshape(len(keys), *x.shape[1:])

@@ -57,7 +57,8 @@ class DiffusionBlock(nn.Module):
             start = _FIRST_SCALE - _KNEE / (4 * _FIRST_SCALE) if self.smooth else _FIRST_SCALE
             # Scaled, so that a step of Adam does not move a wide block further than a narrow one.
             linear = dense(channels, kernel_init=nn.initializers.zeros, name="out")
-            raw = start + linear(h) * min(1, 16 / channels)
+            pixels = h.reshape(-1, channels)  # As a matrix, its gradient needs no transposed copy.
+            raw = start + linear(pixels).reshape(h.shape) * min(1, 16 / channels)
         elif h.ndim == 4:
             conv = functools.partial(
                 ConvNorm, momentum=self.momentum, axis_name=self.axis_name, tuned=self.tuned
