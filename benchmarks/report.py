@@ -38,4 +38,4 @@ def milliseconds(seconds: float) -> str:
 
 def host() -> str:
     about = results.hardware()
-    return f"{about['cpu']}, {about['cores']} cores; jax {results.versions()['jax']}"
+    return "{cpu}, {cores} cores, {kernels} kernels; jax {jax}".format(**about | results.versions())

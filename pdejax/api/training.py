@@ -11,6 +11,7 @@ from pdejax._util.types import PyTree
 from pdejax.api.inputs import Data, open_dataset, reading_options
 from pdejax.data import Dataset, scale
 from pdejax.data.readers.reading import listed
+from pdejax.kernels import native
 from pdejax.methods import CUSTOM, Method, kind_of, name_of
 from pdejax.models.classifier import Classifier
 from pdejax.reporting import tables
@@ -91,7 +92,7 @@ def train(
     def describe() -> None:
         scale.warn_if_uneven(dataset)
         if progress:
-            print(_description(dataset, config), file=sys.stderr)
+            print(_description(dataset, config), native.description(), sep="\n", file=sys.stderr)
 
     if workdir is None:
         fn, history, run = *_in_memory(config, dataset, progress, describe), None

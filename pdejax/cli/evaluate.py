@@ -9,6 +9,7 @@ The audited accuracy is the one to report; PGD's is there to compare with the pa
 to the run folder and to --output: adversarial.png, curve.png, certified.png and corruptions.png.
 """
 
+import sys
 from typing import Any
 
 from pdejax._util import devices, files
@@ -18,6 +19,7 @@ from pdejax.cli.flags import Flag
 from pdejax.data.readers.reading import Reading
 from pdejax.evaluation.attack_options import Attack, Certification
 from pdejax.evaluation.corruption import Benchmark
+from pdejax.kernels import native
 from pdejax.runs.folder import Run
 
 FLAGS = {
@@ -54,4 +56,6 @@ def work(given: dict[str, Any]) -> None:
             and len(Run.open(classifier).data.input_shape) == 3
         ):
             devices.use_cores_as_devices()
-    print(evaluate(classifier, data, **given))
+    report = evaluate(classifier, data, **given)
+    print(native.description(), file=sys.stderr)
+    print(report)

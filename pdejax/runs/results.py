@@ -12,6 +12,7 @@ import pdejax
 from pdejax._util import devices
 from pdejax.data.corruptions.constants import BENCHMARK
 from pdejax.evaluation.measurements import Measurement, matching
+from pdejax.kernels import native
 from pdejax.runs.folder import Run, write_json
 
 _IDENTITY = ("kind", "split", "num_examples", "settings")
@@ -99,4 +100,5 @@ def hardware() -> dict[str, Any]:
         "cores": devices.num_cores(),
         "device": jax.local_devices()[0].device_kind,
         "num_devices": jax.local_device_count(),
+        "kernels": native.chosen() if devices.on_cpu() else native.XLA,
     }
