@@ -7,6 +7,7 @@ Every race first checks that its sides compute the same thing. Run nothing else 
 """
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -52,11 +53,12 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
     def ours(name: str) -> dict[str, Side]:
         return {"pdejax": Side(f"ours.{name}")}
 
-    def step(title: str, method: str, group_size: int, steps: int, **more: Side) -> Race:
-        sides = ours("step") | torch("torch_steps.step") | more
-        return Race(
-            title, lambda: problems.training(test, method, group_size, steps=steps), sides, 0.02
+    def step(title: str, method: str, group_size: int, steps: int, model: str = "resnet20") -> Race:
+        problem = functools.partial(
+            problems.training, test, method, group_size, model=model, steps=steps
         )
+        sides = ours("step") | torch("torch_steps.step") | (stock if method == "heat" else {})
+        return Race(title, problem, sides, 0.02)
 
     def trained(count: int, **settings: Any) -> Callable[[], problems.Problem]:
         path = Path(chosen.weights or "").expanduser()
@@ -86,12 +88,16 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
         ),
         "natural": step("Plain step, groups of 16", "natural", 16, 4),
         "natural_small": step("Plain step, groups of 8", "natural", 8, 4),
-        "heat": step("Heat step, groups of 4", "heat", 4, 1, **stock),
+        "heat": step("Heat step, groups of 4", "heat", 4, 1),
         "pde_plus": step("PDE+ step, groups of 16", "pde_plus", 16, 2),
+        "resnet18": step("ResNet-18, plain step, groups of 64", "natural", 64, 1, "resnet18"),
         "pgd": Race("PGD-20, 128 images", attacked, ours("pgd") | torch("torch_peers.pgd"), 0.02),
         # Where a loss rounds to 0, foolbox's cross-entropy rounds its gradient another way.
         "foreign_pgd": Race(
-            "PGD-20, a foreign model", attacked, ours("foreign_pgd") | foreign, 0.04
+            "PGD-20, a foreign model",
+            attacked,
+            ours("foreign_pgd") | torch("torch_peers.pgd") | foreign,
+            0.04,
         ),
         "audit": Race(
             "Audit, 100 images", trained(100, epsilon=1 / 255), ours("audit") | autoattack, 0.1
@@ -125,7 +131,7 @@ def efficiency(
     if "matrix" in earlier:
         peak = 2e-9 * _MATRIX**3 / earlier["matrix"]
         text += f", {rate / peak:.0%} of the matrix product's {peak:.0f}"
-    if "natural" in earlier:
+    if "natural" in earlier and problem["method"] != "natural":
         text += f"; {seconds / earlier['natural']:.1f} plain steps"
     return text + "."
 

@@ -84,7 +84,7 @@ def random_images(count: int) -> Split:
 def step_gigaflops(problem: Problem) -> float:
     """Of the ResNet's convolutions, with a gradient as three passes."""
     passes = {"natural": 3, "heat": 8 * 3 + 1, "pde_plus": 3 + 2}[problem["method"]]
-    pixels = {16: 32 * 32, 32: 16 * 16, 64: 8 * 8}
     kernels = [layer["kernel"] for layer in problem["weights"][0].values() if "scale" in layer]
-    products = sum(kernel.size * pixels[kernel.shape[-1]] for kernel in kernels)
+    narrowest = min(kernel.shape[-1] for kernel in kernels)  # Twice the width has half the side.
+    products = sum(kernel.size * (32 * narrowest // kernel.shape[-1]) ** 2 for kernel in kernels)
     return float(2e-9 * products * passes * problem["batch_size"])

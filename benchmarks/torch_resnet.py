@@ -36,22 +36,26 @@ def per_channel(values: Tensor) -> Tensor:
 
 
 def features(
+    params: Layers,
     convolve: Convolve,
     x: Tensor,
     activate: Callable[[Tensor], Tensor] = torch.relu_,
     after_stage: Callable[[int, Tensor], Tensor] = lambda _, x: x,
 ) -> Tensor:
-    """ResNet-20, from normalised images to pooled features."""
+    """From normalised images to pooled features, through the blocks that `params` name."""
     x = activate(convolve("stem", x, 1))
-    for stage in range(3):
-        for block in range(3):
+    blocks = sum(name.startswith("stage0") for name in params) // 2
+    for stage in range(sum(name.endswith("block0_a") for name in params)):
+        for block in range(blocks):
             name, stride = f"stage{stage}_block{block}", 2 if stage and not block else 1
             update = convolve(f"{name}_b", activate(convolve(f"{name}_a", x, stride)), 1)
-            if stride == 2:  # Padded as NHWC, so that it stays channels-last.
+            if f"{name}_shortcut" in params:
+                x = convolve(f"{name}_shortcut", x, stride)
+            elif stride == 2:  # Padded as NHWC, so that it stays channels-last.
                 extra, pixels = x.shape[1] // 2, x[:, :, ::2, ::2].permute(0, 2, 3, 1)
                 x = functional.pad(pixels, (extra, extra)).permute(0, 3, 1, 2)
             x = activate(update + x)
-        x = after_stage(3 * stage + 2, x)
+        x = after_stage(blocks * (stage + 1) - 1, x)
     return x.mean((2, 3))
 
 
@@ -64,7 +68,7 @@ def live(params: Layers, running: Layers) -> Convolve:
 
     def convolve(name: str, x: Tensor, stride: int) -> Tensor:
         layer, (mean, var) = params[name], running[name].values()
-        x = functional.conv2d(x, layer["kernel"], None, stride, 1)
+        x = functional.conv2d(x, layer["kernel"], None, stride, layer["kernel"].shape[-1] // 2)
         return functional.batch_norm(x, mean, var, layer["scale"], layer["bias"], training=True)
 
     return convolve
@@ -111,6 +115,6 @@ def classifier(problem: dict[str, Any], weights: Any) -> Callable[[Tensor], Tens
 
     def logits(x: Tensor) -> Tensor:
         x = normalise(x.contiguous(memory_format=torch.channels_last))
-        return head(params, features(convolve, x))
+        return head(params, features(params, convolve, x))
 
     return logits

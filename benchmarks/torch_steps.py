@@ -27,7 +27,9 @@ class _Losses:
         self.base = problem["base"] and resnet.classifier(problem, problem["base"])
 
     def natural(self, draws: Draws) -> Tensor:
-        pooled = resnet.features(resnet.live(self.params, self.running), self.normalise(draws["x"]))
+        pooled = resnet.features(
+            self.params, resnet.live(self.params, self.running), self.normalise(draws["x"])
+        )
         return functional.cross_entropy(resnet.head(self.params, pooled), draws["labels"])
 
     def heat(self, draws: Draws) -> Tensor:
@@ -42,7 +44,7 @@ class _Losses:
             return torch.cat(parts).contiguous(memory_format=torch.channels_last)
 
         outer = batch([at(self.normalise(p), t) for p in (x + shift, x - shift) for t in (0, 1)])
-        pooled = resnet.features(resnet.recording(self.params, moments), outer)
+        pooled = resnet.features(self.params, resnet.recording(self.params, moments), outer)
         ahead, behind = resnet.head(self.params, pooled).softmax(1).chunk(2)
         folded = resnet.fold(self.params, moments)
 
@@ -58,7 +60,7 @@ class _Losses:
 
         is_value = (torch.arange(4 * size, device=DEVICE) < 2 * size)[:, None, None, None]
         centre = [at(self.normalise(x), t) for t in (0, 1)] + [at(torch.zeros_like(x), 1)] * 2
-        pooled, moving = resnet.features(convolve, batch(centre), activate).chunk(2)
+        pooled, moving = resnet.features(self.params, convolve, batch(centre), activate).chunk(2)
         logits, slope = (
             resnet.head(self.params, pooled),
             moving.float() @ self.params["head"]["kernel"],
@@ -91,7 +93,7 @@ class _Losses:
         with torch.no_grad():
             for view in (draws["x"], draws["view"]):
                 convolve = resnet.live(self.params, self.running)
-                resnet.features(convolve, self.normalise(view), after_stage=keep)
+                resnet.features(self.params, convolve, self.normalise(view), after_stage=keep)
         losses = []
         for block, (h, other) in seen.items():
             variance = self._scale(block, h).square().clamp(min=1e-6)
@@ -103,7 +105,7 @@ class _Losses:
             return torch.addcmul(h, self._scale(block, h), draws[f"noise{block}"])
 
         convolve, x = resnet.live(self.params, self.running), self.normalise(draws["view"])
-        pooled = resnet.features(convolve, x, after_stage=diffuse)
+        pooled = resnet.features(self.params, convolve, x, after_stage=diffuse)
         return functional.cross_entropy(resnet.head(self.params, pooled), draws["labels"])
 
 
