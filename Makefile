@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CPP := $(wildcard pdejax/kernels/cpp/*)
+HEADERS = $(shell $(BIN)/python -c "import jax; print(jax.ffi.include_dir())")
 
 .PHONY: demo test lint validate
 
@@ -15,11 +17,13 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Werror -isystem $(HEADERS) $(filter %.cc,$(CPP))
 
 validate: $(VENV)/.installed  ## The checks that take minutes each.
 	$(BIN)/python -m pytest -m slow -v -s
 
-$(VENV)/.installed: setup.cfg requirements.txt
+$(VENV)/.installed: setup.cfg setup.py requirements.txt $(CPP)
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'pdejax needs Python 3.11 or later: make PYTHON=python3.11')"
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
