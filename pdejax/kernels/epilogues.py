@@ -117,11 +117,12 @@ def _summed(equation: Any, makers: dict[Any, Any]) -> list[Any]:
     terms, factors = equation.invars[0].aval, [unreshaped(equation.invars[0])]
     if product := maker_of(factors[0], "mul", "square"):
         factors = [unreshaped(product.invars[0]), unreshaped(product.invars[-1])]
-    fits = tuple(equation.params["axes"]) == tuple(range(terms.ndim - 1)) and all(
-        isinstance(var, core.Var)
-        and (var.aval.ndim, var.aval.size, var.aval.shape[-1:]) == (4, terms.size, terms.shape[-1:])
-        and var.aval.shape == factors[0].aval.shape
-        for var in factors
+    first = factors[0].aval
+    fits = (
+        tuple(equation.params["axes"]) == tuple(range(terms.ndim - 1))
+        and (first.ndim, first.size, first.shape[-1:]) == (4, terms.size, terms.shape[-1:])
+        and factors[-1].aval.shape == first.shape
+        and all(isinstance(var, core.Var) for var in factors)
     )
     return factors if fits else []
 
