@@ -13,7 +13,7 @@ from pdejax.cli import flags
 from pdejax.cli.flags import Flag
 from pdejax.evaluation.sample import SPLITS
 from pdejax.reporting import comparison, figures, tables
-from pdejax.robustness.threat import NORMS
+from pdejax.robustness.threats import NORMS
 from pdejax.runs.folder import Run, output_path
 
 FLAGS = {

@@ -8,6 +8,7 @@ from pdejax.data.dataset import Dataset, input_moments, sample
 
 NOISE_STD = {True: 0.12, False: 0.3}  # At a scale of 1, by whether the inputs are images.
 
+_IMAGE_EPSILON = {"linf": 4 / 255, "l2": 0.5, "l1": 12.0}  # The last is Croce and Hein's.
 _MOONS_STD = 0.6  # Of half-moon's narrower coordinate.
 _IMAGE_STD = 0.25  # Of natural images in [0, 1].
 _UNEVEN = 30
@@ -30,8 +31,8 @@ def scale(dataset: Dataset) -> float:
 
 
 def default_epsilon(images: bool, norm: str) -> float:
-    """The paper's radius, at a scale of 1."""
-    return 0.2 if not images else 4 / 255 if norm == "linf" else 0.5
+    """The paper's radius, at a scale of 1. An unknown norm is for its option to refuse."""
+    return _IMAGE_EPSILON.get(norm, 0.0) if images else 0.2
 
 
 def scaled(length: float, dataset: Dataset, power: int = 1) -> float:

@@ -8,15 +8,17 @@ from pdejax._util.options import option
 from pdejax.data import Dataset, scale
 from pdejax.evaluation import scoring
 from pdejax.robustness.certify import check_budget
-from pdejax.robustness.threat import NORMS, Threat
+from pdejax.robustness.threats import NORMS, make_threat
 
 # The paper's PGD, by whether inputs are images and by norm: the step size and the steps.
-# It has no ℓ2 attack on half-moon, so that one follows its ℓ∞ attack.
+# It has no ℓ1 attack, and no ℓ2 attack on half-moon, so those follow the ones that it has.
 _PAPER_PGD = {
     (True, "linf"): (1 / 255, 20),
     (True, "l2"): (0.1, 50),
+    (True, "l1"): (3.0, 50),
     (False, "linf"): (0.01, 20),
     (False, "l2"): (0.01, 20),
+    (False, "l1"): (0.01, 20),
 }
 
 
@@ -26,8 +28,9 @@ class Attack:
 
     epsilon: float | None = option(
         None,
-        "The radius in input units, such as 8/255. By default the paper's: 4/255 (linf) or "
-        "0.5 (l2) on images, and 0.2 on half-moon; other data has these times its scale.",
+        "The radius in input units, such as 8/255. By default the paper's: 4/255 (linf), "
+        "0.5 (l2) or 12 (l1) on images, and 0.2 on half-moon; other data has these times its "
+        "scale.",
         check=checks.non_negative,
     )
     norm: str = option("linf", "The norm of the radius.", choices=NORMS)
@@ -37,7 +40,7 @@ class Attack:
         check=checks.non_negative,
     )
     num_steps: int | None = option(
-        None, "PGD's steps. By default the paper's: 20, or 50 for l2 on images.", check=checks.count
+        None, "PGD's steps. By default 20, or 50 for l2 and l1 on images.", check=checks.count
     )
     num_examples: int = option(1000, "Attack the first so many examples.", check=checks.count)
     restarts: int = option(1, "Runs of each of the audit's attacks.", check=checks.count)
@@ -50,8 +53,8 @@ class Attack:
         step_size = scale.scaled(step_size, dataset)
         epsilon = scale.scaled(scale.default_epsilon(dataset.is_images, self.norm), dataset)
         epsilon = epsilon if self.epsilon is None else self.epsilon
-        threat, num_steps = Threat(epsilon, self.norm, dataset.bounds), self.num_steps or num_steps
-        threat.validate()
+        threat = make_threat(epsilon, self.norm, dataset.bounds)
+        num_steps = self.num_steps or num_steps
         # A step longer than the radius, or too short to reach it, makes a weak attack.
         fitted = max(min(step_size, epsilon / 4), epsilon / num_steps)
         step_size = fitted if self.step_size is None else self.step_size
@@ -76,7 +79,14 @@ class Certification:
         "under, else 0.12 on images and 0.3 on vectors, times their scale.",
         check=checks.positive,
     )
-    num_samples: int = option(10_000, "Votes for each example.", check=checks.count)
+    radius: float | None = option(
+        None,
+        "Decide this one l2 radius, and stop each example's votes as soon as they tell.",
+        check=checks.non_negative,
+    )
+    num_samples: int = option(
+        10_000, "Votes for each example; with --radius, the most.", check=checks.count
+    )
     alpha: float = option(0.001, "The chance that one certificate is false.")
     num_certified: int = option(100, "Certify the first so many examples.", check=checks.count)
 

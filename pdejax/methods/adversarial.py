@@ -13,7 +13,7 @@ from pdejax.methods.method import Context, Method, Outcome
 from pdejax.methods.natural import Natural
 from pdejax.models import Network, Weights
 from pdejax.robustness.pgd import pgd
-from pdejax.robustness.threat import NORMS, Threat
+from pdejax.robustness.threats import NORMS, make_threat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Fgsm(Method):
         return self.epsilon, self.norm
 
     def adapt(self, model: Network) -> Network:
-        Threat(self.epsilon, self.norm, model.bounds).validate()
+        make_threat(self.epsilon, self.norm, model.bounds)
         return model
 
     def steps(self) -> tuple[int, float]:

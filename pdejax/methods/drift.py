@@ -13,7 +13,7 @@ from pdejax.data.scale import default_epsilon
 from pdejax.methods.batch import Batch
 from pdejax.methods.method import Context, Method, Outcome
 from pdejax.models import Network, Weights
-from pdejax.robustness.threat import NORMS, Threat
+from pdejax.robustness.threats import NORMS, make_threat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Drift(Method):
         return self.epsilon, self.norm
 
     def adapt(self, model: Network) -> Network:
-        Threat(self.epsilon, self.norm, model.bounds).validate()
+        make_threat(self.epsilon, self.norm, model.bounds)
         return model
 
     def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
@@ -53,8 +53,8 @@ class Drift(Method):
             return cross_entropy(logits, batch.labels).mean(), (logits, state)
 
         (_, (logits, state)), slope = jax.value_and_grad(fit, has_aux=True)(batch.x)
-        threat = Threat(self.epsilon, self.norm, batch.bounds)
-        velocity = self.epsilon * threat.steepest(jax.lax.stop_gradient(slope))
+        threat = make_threat(self.epsilon, self.norm, batch.bounds, batch.x.shape[1:])
+        velocity = self.epsilon * threat.steepest(jax.lax.stop_gradient(slope), batch.x)
         # With the same noise and, if the model returns them, the moments of the first pass, so
         # that both points meet one function.
         point, train = threat.clip(batch.x + velocity), not model.returns_moments

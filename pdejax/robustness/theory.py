@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from pdejax._util import checks
 from pdejax._util.types import AnyArray, Scalar
-from pdejax.robustness.threat import NORMS
 
 
 def theorem2_radius(
@@ -39,7 +38,7 @@ def theorem2_radius(
     checks.count("dimension", dimension)
     checks.positive("c1_norm", c1_norm)
     checks.positive("final_time", final_time)
-    checks.choice("norm", norm, NORMS)
+    checks.choice("norm", norm, ("linf", "l2"))
     top = jax.lax.top_k(checks.probabilities("probabilities", probabilities), 2)[0]
     spread = dimension ** (1.0 if norm == "linf" else 0.5)
     growth = jnp.exp((diffusion - gamma) * final_time)

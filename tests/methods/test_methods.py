@@ -63,11 +63,11 @@ def test_the_gradient_penalty_of_a_linear_model(key):
 
 
 @pytest.mark.parametrize(("name", "least"), [("fgsm", 0.25), ("pgd", 0.95)])
-@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
 def test_adversarial_training_sees_nearly_the_worst_point(name, least, norm, key):
     _, network, w, x = outcome(name, key, epsilon=0.2, norm=norm)
-    harm = w[:, 1] - w[:, 0]
-    shares = (network.seen - x) @ harm / (0.2 * np.linalg.norm(harm, 1 if norm == "linf" else 2))
+    harm, dual = w[:, 1] - w[:, 0], {"linf": 1, "l2": 2, "l1": np.inf}[norm]
+    shares = (network.seen - x) @ harm / (0.2 * np.linalg.norm(harm, dual))
     assert least <= shares.min() <= shares.max() <= 1 + 1e-5
 
 
