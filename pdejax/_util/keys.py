@@ -7,13 +7,19 @@ import jax
 import jax.numpy as jnp
 
 
-def per_example(key: jax.Array, num_examples: int) -> jax.Array:
-    """Returns `[num_examples]` typed keys: `key` split, or `key` itself if it already is."""
+def typed(key: jax.Array) -> jax.Array:
+    """Keys of either style, as those of `jax.random.key`."""
     dtype = getattr(key, "dtype", None)
     if dtype == jnp.uint32 and key.ndim > 0:
-        key = jax.random.wrap_key_data(key)
-    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(key)
+    if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
         raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}.")
+    return key
+
+
+def per_example(key: jax.Array, num_examples: int) -> jax.Array:
+    """Returns `[num_examples]` typed keys: `key` split, or `key` itself if it already is."""
+    key = typed(key)
     if key.shape == ():
         return jax.random.split(key, num_examples)
     if key.shape != (num_examples,):

@@ -89,8 +89,8 @@ class Classifier:
             if self.bounds not in ((0, 1), (0, 255)):
                 raise TypeError("This model takes floats, scaled as its training images were.")
             x = as_float(x) if self.bounds == (0, 1) else x.astype(np.float32)
-        x = checks.inputs(x)
         known = checks.concrete(x) if self.bounds == (0, 1) else None
+        x = checks.inputs(x)
         # Noise and stencils step outside [0, 1] by design, but never this far.
         if known is not None and known.min() >= 0 and known.max() > 16:
             raise ValueError(

@@ -5,15 +5,50 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from pdejax._util import checks
 from pdejax._util.rows import row_norm
+from pdejax._util.types import AnyArray
 from pdejax.robustness.margins import margin
 from pdejax.robustness.victim import Victim
 
 # `run(kernel, victim, *arrays)`: the kernel over all rows, on the host.
 Runner = Callable[..., Any]
+
+NO_GRADIENTS = (
+    "JAX cannot differentiate the model, so only the attacks that use no gradient ran, and the "
+    "result may be far too high. Give the model a jax.custom_vjp if you can."
+)
+
+
+def examine_batches(
+    victim: Victim, x: AnyArray, size: int, earlier: np.ndarray | None = None
+) -> list[str]:
+    """Whether the first input's outputs are its own, in batches of `size` rows.
+
+    Every attack and certificate starts with this. It can tell nothing under `jit`.
+    `earlier` has that input's outputs from another program, if there are any.
+    """
+    if victim.noise_samples is not None or not checks.all_concrete(x):
+        return []
+    copies = np.repeat(np.asarray(x)[:1], max(size, 2), axis=0)
+    others = np.resize(np.asarray(x)[1:] if len(x) > 1 else np.flip(copies) / 2, copies.shape)
+    batches = np.stack([copies, np.concatenate([copies[:1], others[1:]])])
+    outputs = checks.concrete(_outputs(Victim.of(victim.fn, None), batches))
+    if outputs is None:
+        return []
+    own = np.concatenate([outputs[0], outputs[1, :1]])
+    scale, drift = np.abs(own).max(), 0 if earlier is None else np.abs(own[0] - earlier).max()
+    # Another program may round otherwise, in half precision by much, so it gets more room.
+    if not (np.ptp(own, axis=0).max() > 1e-3 * scale or drift > 3e-2 * scale):
+        return []
+    return [
+        "The model gives one input different outputs, so it is random or depends on its batch, "
+        "and the result may be far off. Use evaluation mode, or write it as fn(x, *, key) and "
+        "pass noise_samples=20."
+    ]
 
 
 def examine_outputs(
@@ -35,12 +70,6 @@ def examine_outputs(
             f"{victim.noise_samples} draws, and FAB and Square are left out. Check that more "
             "draws do not lower it."
         )
-    elif _varies(run(_two_calls, victim, x[:1])[0], logits[0]):
-        notes.append(
-            "The model gives one input different outputs, so it is random or depends on its batch, "
-            "and the result may be far too high. Use evaluation mode, or write it as "
-            "fn(x, *, key) and pass noise_samples=20."
-        )
     outputs = outputs[~np.isnan(outputs).any(1)]
     if len(outputs) and outputs.min() >= 0 and np.allclose(outputs.sum(1), 1, atol=1e-2):
         victim = dataclasses.replace(victim, returns_probabilities=True)
@@ -55,9 +84,8 @@ def examine_gradients(
     run: Runner, victim: Victim, x: np.ndarray, labels: np.ndarray, row_keys: jax.Array
 ) -> tuple[Victim, list[str]]:
     """As `examine_outputs`, from the gradients at correctly classified examples."""
-    margins, slopes = run(_margins_and_slopes, victim, x, labels, row_keys)
+    slopes = run(_slopes, victim, x, labels, row_keys)
     flat = ~((slopes > 0) & np.isfinite(slopes))
-    saturated = ~flat & (margins < np.log(np.finfo(margins.dtype).tiny))  # Its exp is 0.
     notes = []
     if flat.any():
         victim = dataclasses.replace(victim, straight_through=True)
@@ -65,12 +93,6 @@ def examine_gradients(
             f"The model has zero or undefined gradients at {flat.sum()} of {len(x)} correct "
             "examples, so PGD overstates its robustness. The audit took gradients straight through "
             "any rounding; if the cause is another, its result may be too high as well."
-        )
-    if saturated.any():
-        notes.append(
-            f"The cross-entropy has zero gradients at {saturated.sum()} of {len(x)} correct "
-            "examples, because the logits are so far apart. PGD overstates this model's "
-            "robustness; the audit's other losses are not affected."
         )
     return victim, notes
 
@@ -86,25 +108,14 @@ def examine_counts(counts: dict[str, int], total: int, epsilon: float) -> list[s
     ]
 
 
-def _varies(copies: np.ndarray, among_others: np.ndarray) -> bool:
-    """Another batch size may round otherwise, in half precision by much, so it gets more room."""
-    scale, spread = np.abs(among_others).max(), np.ptp(copies, axis=0).max()
-    return bool(spread > 1e-3 * scale or np.abs(copies[0] - among_others).max() > 3e-2 * scale)
-
-
-def _two_calls(victim: Victim, x: jax.Array) -> jax.Array:
-    """`[B, 4, C]`: each input in two rows of a batch, in two calls."""
-    twice = jnp.concatenate([x, x])
-    outputs = [victim.fn(twice).reshape(2, len(x), -1) for _ in range(2)]
-    return jnp.concatenate(outputs).swapaxes(0, 1).astype(x.dtype)
+@jax.jit
+def _outputs(victim: Victim, batches: jax.Array) -> jax.Array:
+    return lax.map(lambda x: victim.logits(x, None), batches)
 
 
 def _one_draw(victim: Victim, x: jax.Array, row_keys: jax.Array) -> jax.Array:
     return victim.fn(x, key=row_keys[0]).astype(x.dtype)
 
 
-def _margins_and_slopes(
-    victim: Victim, x: jax.Array, labels: jax.Array, row_keys: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    _, margins, gradient = victim.gradient(lambda z: margin(z, labels), x, row_keys[0])
-    return margins, row_norm(gradient, "linf")
+def _slopes(victim: Victim, x: jax.Array, labels: jax.Array, row_keys: jax.Array) -> jax.Array:
+    return row_norm(victim.gradient(lambda z: margin(z, labels), x, row_keys)[2], "linf")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pdejax._util.rows import where_rows
 from pdejax.robustness.victim import Victim
@@ -19,8 +20,25 @@ def pick(logits: jax.Array, classes: jax.Array) -> jax.Array:
 
 def margin(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """The lead of the best wrong class over the true one."""
-    others = jnp.where(jax.nn.one_hot(labels, logits.shape[1], dtype=bool), -jnp.inf, logits)
-    return others.max(1) - pick(logits, labels)
+    return _others(logits, labels).max(1) - pick(logits, labels)
+
+
+def log_odds(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """`log((1 − p) / p)` of the true class, which rises and points as the cross-entropy does.
+
+    The cross-entropy's own gradient is rounded away once the true class leads by about 17.
+    """
+    return jax.nn.logsumexp(_others(logits, labels), axis=1) - pick(logits, labels)
+
+
+def _others(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.where(jax.nn.one_hot(labels, logits.shape[1], dtype=bool), -jnp.inf, logits)
+
+
+def wrong_classes(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`[B, C − 1]`: the other classes, from the highest logit down."""
+    by_logit = np.argsort(-logits, axis=1, kind="stable")
+    return by_logit[by_logit != labels[:, None]].reshape(len(logits), -1)
 
 
 def clearly_wrong(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -30,10 +48,10 @@ def clearly_wrong(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 class Best(NamedTuple):
-    """For each example: the point of highest margin so far, and whether that ends its search."""
+    """For each example: the point of highest score so far, and whether that ends its search."""
 
     point: jax.Array
-    margin: jax.Array
+    score: jax.Array
     done: jax.Array
 
     @classmethod
@@ -41,14 +59,21 @@ class Best(NamedTuple):
         return cls(x, jnp.full(len(x), -jnp.inf, x.dtype), jnp.zeros(len(x), bool))
 
     def offer(
-        self, victim: Victim, point: jax.Array, logits: jax.Array, labels: jax.Array
+        self,
+        victim: Victim,
+        point: jax.Array,
+        logits: jax.Array,
+        labels: jax.Array,
+        scores: jax.Array | None = None,
     ) -> "Best":
-        lead = jnp.where(jnp.isnan(logits).any(1), jnp.inf, margin(logits, labels))
-        better = (lead > self.margin) & ~self.done
+        """Keeps the better points. By default the score is the margin."""
+        scores = margin(logits, labels) if scores is None else scores
+        scores = jnp.where(jnp.isnan(logits).any(1), jnp.inf, scores)
         # A random model's first error may be luck, so its search runs to the end.
-        done = better & clearly_wrong(logits, labels) & (victim.noise_samples is None)
+        done = clearly_wrong(logits, labels) & (victim.noise_samples is None)
+        better = ((scores > self.score) | done) & ~self.done
         return Best(
             where_rows(better, point, self.point),
-            jnp.where(better, lead.astype(self.margin.dtype), self.margin),
+            jnp.where(better, scores.astype(self.score.dtype), self.score),
             self.done | done,
         )

@@ -11,6 +11,7 @@ from jax import lax
 
 from pdejax._util import checks
 from pdejax._util.losses import log_mean_probability
+from pdejax._util.types import AnyArray
 from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.kernels.fusion import fused
 from pdejax.kernels.rewriting import rewrite
@@ -24,7 +25,8 @@ Objective = Callable[[jax.Array], jax.Array]
 class Victim:
     """`fn(x)`, or `fn(x, key=key)` if `noise_samples` gives a number of draws to average.
 
-    A random model predicts by its mean probability, so that is what attacks go after.
+    A random model predicts by its mean probability, so that is what attacks go after. Its methods
+    take one `key` for the batch, or one for each row. Then no row's noise depends on its batch.
 
     Attributes:
         returns_probabilities: Take the logarithm of the outputs, which gives logits.
@@ -50,12 +52,14 @@ class Victim:
         return cls(fn, noise_samples)
 
     def num_classes(self, x: jax.Array) -> int:
-        """Checks the classifier's output on a batch like `x`, without running it."""
+        """Checks the classifier's output on a batch like `x`, without running it.
+
+        The classifier sees `x` itself, so any check of its own, such as of the range, applies.
+        """
         if self.noise_samples is not None:
             checks.count("noise_samples", self.noise_samples)
-        shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
         try:
-            output = jax.eval_shape(lambda x: self._call(x, jax.random.key(0)), shape)
+            output = jax.eval_shape(lambda: self._call(x, jax.random.key(0)))
         except TypeError as error:
             if "'key'" not in str(error):
                 raise
@@ -63,6 +67,15 @@ class Victim:
                 f"{error}. Pass noise_samples=N for a random model fn(x, *, key), and only then."
             ) from error
         return checks.logits(output, len(x))
+
+    def is_differentiable(self, x: AnyArray) -> bool:
+        """False for a host callback or a `while_loop`, through which JAX has no gradient."""
+        like = jax.ShapeDtypeStruct(x.shape, x.dtype)
+        try:
+            jax.eval_shape(jax.grad(lambda x: self._logits(x, jax.random.key(0)).sum()), like)
+        except (ValueError, NotImplementedError):
+            return False
+        return True
 
     def logits(self, x: jax.Array, key: Any) -> jax.Array:
         """The logits; for a random model, the log of the mean probability over fresh draws."""
@@ -93,7 +106,9 @@ class Victim:
             return output
 
         if self.noise_samples is None:
-            return draw(key)
+            return draw(None)
+        if jnp.ndim(key):
+            return jax.vmap(lambda row, key: self._logits(row[None], key)[0])(x, key)
         draws = lax.map(jax.checkpoint(draw), jax.random.split(key, self.noise_samples))
         return log_mean_probability(draws)
 

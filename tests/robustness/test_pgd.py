@@ -12,10 +12,10 @@ import pdejax
 from pdejax._util import devices
 from pdejax._util.rows import row_norm
 from pdejax.evaluation import scoring
-from pdejax.robustness.threat import Threat
+from pdejax.robustness.threats import make_threat
+from tests.robustness.linear import NORMS
 from tests.support import normal, uniform
 
-NORMS = ["linf", "l2"]
 W = np.asarray(normal(0, 6))
 X, LABELS = np.asarray(uniform(1, 5, 2, 3, low=0.3, high=0.7)), np.arange(5) % 2
 
@@ -26,8 +26,11 @@ def linear(x, scale=1.0):
 
 
 def optimum(norm, epsilon):
-    direction = np.sign(W) if norm == "linf" else W / np.linalg.norm(W)
-    return X + epsilon * (1 - 2 * LABELS)[:, None, None] * direction.reshape(1, 2, 3)
+    radii = np.broadcast_to(epsilon, (2, 3)).ravel()
+    w = W * radii
+    steepest = np.sign(w) * (abs(w) == abs(w).max())
+    direction = {"linf": np.sign(w), "l2": w / np.linalg.norm(w), "l1": steepest}[norm]
+    return X + (1 - 2 * LABELS)[:, None, None] * (radii * direction).reshape(1, 2, 3)
 
 
 attack = functools.partial(pdejax.pgd, epsilon=0.1, step_size=0.03, num_steps=10)
@@ -47,6 +50,65 @@ def test_reaches_the_optimum_of_a_linear_model(norm, options, key):
 def test_fgsm_takes_a_full_step_however_small_the_gradient(norm, scale):
     found = pdejax.fgsm(functools.partial(linear, scale=scale), X, LABELS, epsilon=0.1, norm=norm)
     np.testing.assert_allclose(found, optimum(norm, 0.1), atol=1e-6)
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_radius_for_each_feature(norm, key):
+    epsilon = np.array([[0.1, 0.0, 0.02], [0.0, 0.2, 0.05]])
+    options = {"epsilon": epsilon, "norm": norm}
+    for found in (
+        attack(linear, X, LABELS, **options),
+        attack(linear, X, LABELS, step_size=epsilon, random_start=True, key=key, **options),
+        pdejax.fgsm(linear, X, LABELS, **options),
+    ):
+        np.testing.assert_allclose(found, optimum(norm, epsilon), atol=2e-4)
+        np.testing.assert_array_equal(np.asarray(found)[:, epsilon == 0], X[:, epsilon == 0])
+
+
+def test_bounds_for_each_feature():
+    bounds = (X.min(0), np.array([0.7, 0.8, 0.75]))
+    found = attack(linear, X, LABELS, bounds=bounds)
+    np.testing.assert_allclose(found, optimum("linf", 0.1).clip(*bounds), atol=1e-6)
+
+
+def test_a_confident_model_still_has_a_gradient():
+    def fn(x):  # At 0.6 the gap is 20, and float32 rounds the probability to 1.
+        return jnp.stack([0 * x[:, 0], 200 * (x[:, 0] - 0.5)], axis=1)
+
+    found = pdejax.fgsm(fn, np.array([[0.6, 0.5]]), np.array([1]), epsilon=0.2)
+    np.testing.assert_allclose(found, [[0.4, 0.5]], atol=1e-6)
+
+
+@pytest.mark.parametrize("target", [2, np.array([2, 1])])
+def test_a_target_is_reached_where_a_nearer_class_would_do(target):
+    x, labels = np.array([[0.6, 0.55, 0.4]] * 2), np.zeros(2, int)
+    found = attack(lambda x: 9 * x, x, labels, epsilon=0.15, target=target, chunk_size=1)
+    np.testing.assert_array_equal(found.argmax(1), np.broadcast_to(target, 2))
+
+
+def test_a_loss_of_the_users():
+    def own_logit(logits, labels):
+        return jnp.take_along_axis(logits, labels[:, None], axis=1).mean()
+
+    found = attack(linear, X, LABELS, loss=own_logit, chunk_size=2)
+    np.testing.assert_allclose(found - X, X - optimum("linf", 0.1), atol=1e-6)
+
+
+def test_fgsm_from_a_random_start_steps_one_and_a_quarter_radii(key):
+    x, labels = np.full((4000, 2), 0.5), np.zeros(4000, int)
+    found = pdejax.fgsm(lambda x: x, x, labels, epsilon=0.1, random_start=True, key=key)
+    shift = (found[:, 1] - 0.5) / 0.1  # min(U(−1, 1) + 1.25, 1)
+    assert shift.min() == pytest.approx(0.25, abs=0.01)
+    assert (shift > 0.999).mean() == pytest.approx(0.625, abs=0.03)
+
+
+def test_with_a_key_for_each_example_the_chunks_change_no_noise(key):
+    def noisy(x, *, key):
+        return linear(x * jax.random.normal(key, x.shape))
+
+    options = {"key": jax.random.split(key, 5), "noise_samples": 2}
+    whole, cut = (attack(noisy, X, LABELS, chunk_size=n, **options) for n in (5, 2))
+    np.testing.assert_array_equal(whole, cut)
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -140,6 +202,15 @@ def test_a_traced_label_out_of_range_gives_nan_in_its_row():
         ({"epsilon": float("nan")}, ValueError, "epsilon must be finite"),
         ({"epsilon": 8}, ValueError, "8/255"),
         ({"epsilon": "8/255"}, TypeError, "epsilon must be a number"),
+        ({"epsilon": np.full(5, 0.1)}, ValueError, r"shape \(5,\), .* of shape \(2, 3\)"),
+        ({"epsilon": np.full(X.shape, 0.1)}, ValueError, "no batch axis"),
+        ({"epsilon": [0.1, -0.1, 0]}, ValueError, r"not negative, got -0.1 at \[1\]"),
+        ({"bounds": ([0, 2, 0], 1)}, ValueError, r"at \[1\] the lower bound is 2"),
+        ({"bounds": (0, [1, 1, 0.3])}, ValueError, r"Feature \[0, 2\] of x spans"),
+        ({"bounds": (0, [1, 1])}, ValueError, "does not broadcast"),
+        ({"target": 1}, ValueError, "target equals the label in 2 of 5"),
+        ({"target": 2}, ValueError, "targets span"),
+        ({"target": 1 - LABELS, "loss": max}, ValueError, "target or loss"),
         ({"step_size": -1}, ValueError, "step_size"),
         ({"norm": np.inf}, ValueError, "Did you mean 'linf'"),
         ({"x": X * 255}, ValueError, "outside bounds"),
@@ -157,12 +228,15 @@ def test_bad_input(change, error, message):
         attack(**{"fn": linear, "x": X, "labels": LABELS, **change})
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_leaves_the_same_images_as_the_reference(norm, shared, cifar10, reference_resnet):
     reference = json.loads((shared / "reference" / "attacks.json").read_text())[norm]
     epsilon = reference["epsilon"]
-    settings = scoring.PgdSettings(Threat(epsilon, norm, (0.0, 1.0)), epsilon / 4, 20)
+    settings = scoring.PgdSettings(make_threat(epsilon, norm, (0.0, 1.0)), epsilon / 4, 20)
     robust = scoring.under_pgd(reference_resnet, cifar10.test[:200], settings)
-    differing = set(np.flatnonzero(robust).tolist()) ^ set(reference["pgd20_robust"])
-    print(f"{norm}: {robust.sum()} robust, {len(differing)} differ")
-    assert len(differing) <= 2
+    ours, theirs = set(np.flatnonzero(robust).tolist()), set(reference["pgd20_robust"])
+    print(f"{norm}: {len(ours)} robust, against {len(theirs)}")
+    # The reference's cross-entropy loses its gradient where the probability rounds to 1.
+    top = np.sort(reference_resnet(cifar10.test.inputs[:200]), axis=1)
+    unsaturated = set(np.flatnonzero(top[:, -1] - top[:, -2] < 16).tolist())
+    assert len((ours - theirs) | ((theirs - ours) & unsaturated)) <= 1
