@@ -29,6 +29,12 @@ def choose_size(requested: int | None, total: int, values_each: int, by_cores: b
     return -(-total // -(-total // requested))
 
 
+def search_size(requested: int | None, x: jax.Array) -> int:
+    """Each device's rows in a search: half a chunk, as a chunk waits for its strongest example."""
+    share, most = -(-len(x) // jax.local_device_count()), requested or most_rows() // 2
+    return choose_size(requested, min(share, most), 2 * x[0].size, by_cores=True)
+
+
 def most_rows() -> int:
     """Enough rows to keep a device busy, however small they are."""
     return _CPU_ROWS if devices.on_cpu() else _ACCELERATOR_ROWS

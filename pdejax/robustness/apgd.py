@@ -10,10 +10,9 @@ import numpy as np
 from jax import lax
 
 from pdejax._util import keys
-from pdejax._util.losses import cross_entropy
 from pdejax._util.rows import per_row, where_rows
-from pdejax.robustness.margins import Best, margin, pick
-from pdejax.robustness.threat import Threat
+from pdejax.robustness.margins import Best, log_odds, margin, pick
+from pdejax.robustness.threats import Threat
 from pdejax.robustness.victim import Victim
 
 _NEW_STEP_SHARE = 0.75  # α: the rest of a move repeats the last one.
@@ -34,7 +33,7 @@ def loss(logits: jax.Array, labels: jax.Array, targets: jax.Array) -> jax.Array:
         top = lax.top_k(logits, 4)[0]
         floor = jnp.where(targets == ANY_CLASS, top[:, 2], (top[:, 2] + top[:, 3]) / 2)
         lead /= top[:, 0] - floor + 1e-12
-    return jnp.where(targets == CROSS_ENTROPY, cross_entropy(logits, labels), lead)
+    return jnp.where(targets == CROSS_ENTROPY, log_odds(logits, labels), lead)
 
 
 def review_intervals(num_steps: int) -> np.ndarray:
@@ -49,7 +48,7 @@ def review_intervals(num_steps: int) -> np.ndarray:
     return intervals
 
 
-class _Iterate(NamedTuple):
+class Iterate(NamedTuple):
     point: jax.Array
     value: jax.Array
     gradient: jax.Array
@@ -57,9 +56,9 @@ class _Iterate(NamedTuple):
 
 class _State(NamedTuple):
     step: jax.Array
-    current: _Iterate
+    current: Iterate
     previous: jax.Array
-    highest: _Iterate
+    highest: Iterate
     step_size: jax.Array
     rises: jax.Array  # Since the last review.
     value_to_beat: jax.Array  # By the next review.
@@ -85,24 +84,24 @@ class Apgd:
 
         def visit(state: _State) -> _State:
             """Evaluates the current point, reviews the step size if that is due, and moves."""
-            point, noise_key = state.current.point, jax.random.fold_in(row_keys[0], state.step + 1)
+            point, noise_keys = state.current.point, keys.fold(row_keys, state.step + 1)
             logits, value, gradient = victim.gradient(
-                lambda z: loss(z, labels, targets), point, noise_key
+                lambda z: loss(z, labels, targets), point, noise_keys
             )
-            current = _Iterate(point, value.astype(x.dtype), gradient)
+            current = Iterate(point, value.astype(x.dtype), gradient)
             first = state.step == 0
-            highest = _choose((current.value > state.highest.value) | first, current, state.highest)
+            highest = choose((current.value > state.highest.value) | first, current, state.highest)
             rises = state.rises + ((current.value > state.current.value) & ~first)
 
             interval = jnp.where(first, 0, intervals[jnp.maximum(state.step - 1, 0)])
             stalled = (rises < _RISING_SHARE * interval) | (highest.value <= state.value_to_beat)
             halve = stalled & (interval > 0)
-            current = _choose(halve, highest, current)
+            current = choose(halve, highest, current)
             step_size = jnp.where(halve, state.step_size / 2, state.step_size)
             # A step size that was just halved is not halved again merely for want of a record.
             to_beat = jnp.where(halve, -jnp.inf, highest.value)
 
-            direction = per_row(step_size, x) * threat.steepest(current.gradient)
+            direction = per_row(step_size, x) * threat.steepest(current.gradient, x)
             move = threat.project(current.point + direction, x) - current.point
             share = jnp.where(first, 1, _NEW_STEP_SHARE).astype(x.dtype)
             move = share * move + (1 - share) * (current.point - state.previous)
@@ -118,13 +117,13 @@ class Apgd:
             )
 
         zeros = jnp.zeros(len(x), x.dtype)
-        start = _Iterate(threat.sample(keys.fold(row_keys, 0), x), zeros, jnp.zeros_like(x))
+        start = Iterate(threat.sample(keys.fold(row_keys, 0), x), zeros, jnp.zeros_like(x))
         state = _State(
             step=jnp.zeros((), jnp.int32),
             current=start,
             previous=start.point,
             highest=start,
-            step_size=zeros + 2 * jnp.asarray(threat.epsilon, x.dtype),
+            step_size=zeros + 2 * jnp.asarray(threat.radius, x.dtype),
             rises=jnp.zeros(len(x), jnp.int32),
             value_to_beat=zeros,
             best=Best.start(x),
@@ -135,5 +134,5 @@ class Apgd:
         return state.best.point
 
 
-def _choose(condition: jax.Array, new: _Iterate, old: _Iterate) -> _Iterate:
-    return _Iterate(*(where_rows(condition, a, b) for a, b in zip(new, old, strict=True)))
+def choose(condition: jax.Array, new: Iterate, old: Iterate) -> Iterate:
+    return Iterate(*(where_rows(condition, a, b) for a, b in zip(new, old, strict=True)))

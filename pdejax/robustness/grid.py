@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pdejax._util.rows import per_feature
 from pdejax.robustness.margins import Best
-from pdejax.robustness.threat import Threat
+from pdejax.robustness.threats import Threat
 from pdejax.robustness.victim import Victim
 
 MAX_DIMENSION = 2
@@ -29,13 +30,15 @@ class Grid:
         targets: jax.Array,
         row_keys: jax.Array,
     ) -> jax.Array:
+        def visit(best: Best, offset: jax.Array) -> tuple[Best, None]:
+            point = threat.project(x + per_feature(threat.epsilon, x) * offset, x)
+            # One noise for all points, so that a random model's margins can be compared.
+            return best.offer(victim, point, victim.logits(point, row_keys), labels), None
+
+        return lax.scan(visit, Best.start(x), self.offsets(x))[0].point
+
+    def offsets(self, x: jax.Array) -> jax.Array:
+        """The points of the box from −1 to 1, each as a batch of one."""
         dimension = x[0].size
         axes = [np.linspace(-1, 1, self.side ** (MAX_DIMENSION // dimension))] * dimension
-        offsets = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 1, *x.shape[1:])
-
-        def visit(best: Best, offset: jax.Array) -> tuple[Best, None]:
-            point = threat.project(x + jnp.asarray(threat.epsilon, x.dtype) * offset, x)
-            # One noise for all points, so that a random model's margins can be compared.
-            return best.offer(victim, point, victim.logits(point, row_keys[0]), labels), None
-
-        return lax.scan(visit, Best.start(x), jnp.asarray(offsets, x.dtype))[0].point
+        return jnp.asarray(np.stack(np.meshgrid(*axes), -1).reshape(-1, 1, *x.shape[1:]), x.dtype)

@@ -9,12 +9,15 @@ import numpy as np
 from jax import lax
 
 from pdejax._util import keys
+from pdejax._util.rows import per_row, row_norm, unit_rows
 from pdejax.robustness.margins import Best
-from pdejax.robustness.threat import Threat
+from pdejax.robustness.threats import Threat
 from pdejax.robustness.victim import Victim
 
 _FIRST_SHARE = 0.8  # p: the share of the pixels in the first windows.
 _HALVED_AFTER = np.array([10, 50, 200, 500, 1000, 2000, 4000])  # Of 5,000 queries.
+
+_L1_EXCESS = 3  # In ℓ1 a proposal is this many radii long, so that its projection is sparse.
 
 _Pair = tuple[jax.Array | int, jax.Array | int]
 
@@ -34,29 +37,43 @@ class Square:
         targets: jax.Array,
         row_keys: jax.Array,
     ) -> jax.Array:
+        first, last = jnp.zeros(len(x), jnp.int32), jnp.full(len(x), self.num_queries, jnp.int32)
+        return self.resume(victim, threat, x, labels, Best.start(x), first, last, row_keys).point
+
+    def resume(
+        self,
+        victim: Victim,
+        threat: Threat,
+        x: jax.Array,
+        labels: jax.Array,
+        best: Best,
+        first: jax.Array,
+        last: jax.Array,
+        row_keys: jax.Array,
+    ) -> Best:
+        """The queries from `first` up to `last`, which are the same in all rows."""
         canvas = _Canvas(x.shape[1:])
-        start, change = (_stripes, _recolour) if threat.norm == "linf" else (_tiles, _move_mass)
-        windows = jnp.asarray(canvas.windows(self.num_queries, threat.norm))
-        epsilon = jnp.asarray(threat.epsilon, x.dtype)
+        start, change = _MOVES[threat.norm]
+        windows = jnp.asarray(canvas.windows(self.num_queries, has_bumps=start is _tiles))
+        radius = jnp.asarray(threat.radius, x.dtype)
+        opening = jax.vmap(start)(keys.fold(row_keys, 0), canvas.view(x))
 
-        def query(best: Best, unit: jax.Array) -> Best:
-            point = threat.project(x + epsilon * canvas.restore(unit).astype(x.dtype), x)
-            return best.offer(victim, point, victim.logits(point, None), labels)
-
-        def search(state: tuple[jax.Array, Best]) -> tuple[jax.Array, Best]:
+        def query(state: tuple[jax.Array, Best]) -> tuple[jax.Array, Best]:
             step, best = state
-            unit = canvas.view(best.point - x) / jnp.where(epsilon > 0, epsilon, 1)
+            shift = threat.unstretch(best.point - x) / jnp.where(radius > 0, radius, 1)
+            unit = canvas.view(unit_rows(shift) if threat.norm == "l1" else shift)
             size = (windows[step, 0], windows[step, 1])
-            unit = jax.vmap(change, (0, 0, None))(keys.fold(row_keys, step + 1), unit, size)
-            return step + 1, query(best, unit)
+            unit = jax.vmap(change, (0, 0, None))(keys.fold(row_keys, step), unit, size)
+            shift = canvas.restore(jnp.where(step == 0, opening, unit)).astype(x.dtype)
+            if threat.norm == "l1":
+                shift *= _L1_EXCESS / per_row(row_norm(shift, "l1").clip(1e-30), x)
+            point = threat.project(x + radius * threat.stretch(shift), x)
+            # One noise for all points, so that a random model's margins can be compared.
+            return step + 1, best.offer(victim, point, victim.logits(point, row_keys), labels)
 
-        best = query(Best.start(x), jax.vmap(start)(keys.fold(row_keys, 0), canvas.view(x)))
-        state = lax.while_loop(
-            lambda s: (s[0] < self.num_queries - 1) & ~s[1].done.all(),
-            search,
-            (jnp.zeros((), jnp.int32), best),
-        )
-        return state[1].point
+        return lax.while_loop(
+            lambda s: (s[0] < last[0]) & ~s[1].done.all(), query, (first[0], best)
+        )[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,13 +99,13 @@ class _Canvas:
     def restore(self, x: jax.Array) -> jax.Array:
         return jnp.moveaxis(x, -1, 1) if self.channels_first else x.reshape(-1, *self.shape)
 
-    def windows(self, num_queries: int, norm: str) -> np.ndarray:
+    def windows(self, num_queries: int, has_bumps: bool) -> np.ndarray:
         """The height and width of the window at each query: square wherever the input allows."""
         height, width, _ = self.size
         progress = np.arange(num_queries) * max(1, 5000 / num_queries)
         area = _FIRST_SHARE * height * width / 2.0 ** np.searchsorted(_HALVED_AFTER, progress)
         side = np.maximum(np.round(np.sqrt(area)), 1)
-        if norm == "l2" and min(height, width) >= 8:  # The bump needs a centre and a rim.
+        if has_bumps and min(height, width) >= 8:  # The bump needs a centre and a rim.
             side = np.maximum(side + 1 - side % 2, 3)
         tall = np.where(side > width, np.ceil(area / width), side)
         wide = np.where(side > height, np.ceil(area / height), side)
@@ -167,3 +184,7 @@ def _squares(x: jax.Array, axes: tuple[int, ...] = (0, 1)) -> jax.Array:
 
 def _normalised(x: jax.Array, axes: tuple[int, ...] = (0, 1)) -> jax.Array:
     return x * lax.rsqrt(_squares(x, axes) + 1e-24)
+
+
+# By norm: how to start, and how to change a point.
+_MOVES = {"linf": (_stripes, _recolour), "l2": (_tiles, _move_mass), "l1": (_tiles, _move_mass)}

@@ -8,6 +8,7 @@ import jax
 
 from pdejax._util import checks
 from pdejax.robustness import apgd, grid
+from pdejax.robustness.apgd_l1 import ApgdL1
 from pdejax.robustness.fab import Fab
 from pdejax.robustness.square import Square
 
@@ -21,12 +22,18 @@ class Budget:
     fab_targets: int
     queries: int
     grid_side: int
+    l1_restarts: int
 
 
-LEVELS = {
-    "standard": Budget(steps=100, targets=9, fab_targets=9, queries=5000, grid_side=41),
-    "quick": Budget(steps=30, targets=3, fab_targets=0, queries=300, grid_side=21),
+BUDGETS = {
+    "standard": Budget(
+        steps=100, targets=9, fab_targets=9, queries=5000, grid_side=41, l1_restarts=5
+    ),
+    "quick": Budget(steps=30, targets=3, fab_targets=0, queries=300, grid_side=21, l1_restarts=1),
 }
+ADAPTIVE = "adaptive"  # It has a schedule of its own. Where that does not apply, it is "standard".
+LEVELS = ("standard", ADAPTIVE, "quick")
+_L1_TARGETS = 5
 
 
 class Round(NamedTuple):
@@ -47,31 +54,42 @@ def rounds(
     attacks: Collection[str] | None,
     restarts: int,
     *,
+    norm: str,
     num_classes: int,
     dimension: int,
     is_random: bool,
+    has_gradients: bool = True,
 ) -> list[Round]:
     """The rounds of an audit, cheapest first. `attacks` picks among those that apply."""
     checks.choice("level", level, LEVELS)
     checks.count("restarts", restarts)
-    budget, ranks = LEVELS[level], range(num_classes - 1)
-    ascent = apgd.Apgd(budget.steps)
-    planned = [Round("apgd_ce", ascent)] * restarts
-    if is_random:  # FAB and Square compare single outputs, which noise defeats.
-        planned += [Round("apgd_dlr", ascent, apgd.ANY_CLASS)] * restarts
+    budget, ranks = BUDGETS["standard" if level == ADAPTIVE else level], range(num_classes - 1)
+    ascent: Callable[..., jax.Array] = apgd.Apgd(budget.steps)
+    runs, targets = restarts, ranks[: budget.targets]
+    if norm == "l1":
+        ascent, runs = ApgdL1(budget.steps), restarts * budget.l1_restarts
+        targets = targets[:_L1_TARGETS]
+    planned = [Round("apgd_ce", ascent)] * runs
+    square = [Round("square", Square(budget.queries))] * restarts
+    if not has_gradients:
+        planned = square
+    elif is_random:  # FAB and Square compare single outputs, which noise defeats.
+        planned += [Round("apgd_dlr", ascent, apgd.ANY_CLASS)] * runs
     else:
-        planned += [Round("apgd_dlr", ascent, rank) for rank in ranks[: budget.targets]] * restarts
+        planned += [Round("apgd_dlr", ascent, rank) for rank in targets] * runs
         planned += [
             Round("fab", Fab(budget.steps, random_start=restart > 0), rank)
             for restart in range(restarts)
             for rank in ranks[: budget.fab_targets]
         ]
-        planned += [Round("square", Square(budget.queries))] * restarts
+        planned += square
     if dimension <= grid.MAX_DIMENSION:
         planned.append(Round("grid", grid.Grid(budget.grid_side)))
     if attacks is None:
         return planned
 
+    if level == ADAPTIVE:
+        raise ValueError("level='adaptive' chooses its own attacks; pick some at another level.")
     names = [attacks] if isinstance(attacks, str) else list(attacks)
     if not names:
         raise ValueError("attacks is empty, so every example would pass; name at least one.")
@@ -80,6 +98,7 @@ def rounds(
         if all(name != planned_round.name for planned_round in planned):
             raise ValueError(
                 f"{name} does not apply here: fab needs the standard level, fab and square a "
-                "deterministic model, and grid at most two input dimensions."
+                "deterministic model, all but square and grid a model that JAX can differentiate, "
+                "and grid at most two input dimensions."
             )
     return [planned_round for planned_round in planned if planned_round.name in names]

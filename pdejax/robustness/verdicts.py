@@ -7,14 +7,24 @@ import jax.numpy as jnp
 from jax import lax
 
 from pdejax._util import devices
+from pdejax._util.losses import is_correct
 from pdejax._util.rows import where_rows
 from pdejax.robustness.margins import CLEAR_LEAD, margin
+from pdejax.robustness.victim import Victim
 
 
 def precise_logits(fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """`fn(x)` without TF32, bfloat16 passes or Winograd's algorithm, unless `fn` asks for them."""
     with jax.default_matmul_precision("highest"):
         return fn(x)
+
+
+def predict(
+    victim: Victim, x: jax.Array, labels: jax.Array, row_keys: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A kernel that gives the precise logits, and whether they are correct."""
+    logits = precise_logits(lambda x: victim.logits(x, row_keys), x)
+    return logits, is_correct(logits, labels)
 
 
 def decisive_logits(fn: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:

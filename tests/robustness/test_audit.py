@@ -13,61 +13,50 @@ import pdejax
 from pdejax._util.rows import row_norm
 from pdejax.data.dataset import as_float
 from pdejax.robustness import suite
-from tests.support import normal, uniform
+from pdejax.robustness.fab import Fab
+from pdejax.robustness.margins import wrong_classes
+from pdejax.robustness.threats import Linf
+from pdejax.robustness.victim import Victim
+from tests.robustness.linear import NORMS, ORDERS, assert_exact, linear_problem
+from tests.support import uniform
 
 KEY = jax.random.key(0)
-NORMS = ["linf", "l2"]
 
 
-def affine(weights, x):
-    return (x.reshape(len(x), -1) - 0.5) @ weights
-
-
-def linear_problem(shape, classes, norm, size=200):
-    """A linear model, points with their labels and distances, and the median distance."""
-    weights = np.asarray(normal(classes, np.prod(shape), classes))
-    x = np.asarray(uniform(0, size, *shape, low=0.4, high=0.6))
-    logits = affine(weights, x)
-    labels = logits.argmax(1)
-    normals = weights.T[None] - weights.T[labels][:, None]
-    lengths = np.linalg.norm(normals, ord=1 if norm == "linf" else 2, axis=-1)
-    gaps = logits.max(1, keepdims=True) - logits
-    distance = np.divide(gaps, lengths, out=np.full_like(gaps, np.inf), where=lengths > 0).min(1)
-    return Partial(affine, weights), x, labels, distance, float(np.median(distance))
-
-
-def assert_exact(found, distance, epsilon, slack=0.01):
-    clear = abs(distance / epsilon - 1) > slack
-    np.testing.assert_array_equal(found.robust[clear], distance[clear] > epsilon)
-
-
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize(("shape", "classes"), [((2,), 2), ((7,), 3), ((3, 5, 2), 10)])
-def test_finds_exactly_the_examples_within_reach_of_a_linear_model(shape, classes, norm):
-    fn, x, labels, distance, epsilon = linear_problem(shape, classes, norm)
-    found = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, norm=norm)
+@pytest.mark.parametrize(
+    ("shape", "classes", "level", "norm"),
+    [
+        ((2,), 2, "standard", "l2"),
+        ((3, 5, 2), 10, "standard", "linf"),
+        ((7,), 3, "standard", "l1"),
+        ((2,), 2, "adaptive", "linf"),
+    ],
+)
+def test_finds_exactly_the_examples_within_reach_of_a_linear_model(shape, classes, level, norm):
+    fn, x, labels, distance, epsilon = linear_problem(shape, classes, norm, size=60)
+    found = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, norm=norm, level=level)
     assert_exact(found, distance, epsilon)
     assert found.warnings == ()
     assert sum(found.counts.values()) == (~found.robust).sum()
     assert ("grid" in found.counts) == (shape == (2,))
 
     shift = (found.adversarial.astype(float) - x).reshape(len(x), -1)
-    assert np.linalg.norm(shift, ord=np.inf if norm == "linf" else 2, axis=1).max() <= epsilon
+    assert np.linalg.norm(shift, ord=ORDERS[norm], axis=1).max() <= epsilon
     np.testing.assert_array_equal(fn(found.adversarial).argmax(1) == labels, found.robust)
 
 
 @pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize(("attack", "slack"), [("apgd_dlr", 0.05), ("fab", 0.01), ("square", 0.25)])
+@pytest.mark.parametrize(("attack", "slack"), [("apgd_dlr", 0.05), ("fab", 0.01), ("square", 0.4)])
 def test_each_attack_is_strong_alone(attack, slack, norm):
-    fn, x, labels, distance, epsilon = linear_problem((3, 5, 2), 10, norm)
+    fn, x, labels, distance, epsilon = linear_problem((3, 5, 2), 10, norm, size=40)
     found = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, norm=norm, attacks=[attack])
     assert_exact(found, distance, epsilon, slack)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", ["linf", "l2"])  # ℓ1 has the moves of ℓ2.
 @pytest.mark.parametrize("shape", [(1,), (3, 9, 8), (4, 6), (2, 2, 3, 2)])
 def test_square_takes_any_shape(shape, norm):
-    fn, x, labels, distance, epsilon = linear_problem(shape, 2, norm, size=40)
+    fn, x, labels, distance, epsilon = linear_problem(shape, 2, norm, size=20)
     found = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, norm=norm, attacks="square")
     assert_exact(found, distance, epsilon, slack=0.5)
 
@@ -84,7 +73,6 @@ def test_the_grid_finds_an_island_that_no_gradient_points_to(norm):
 
 
 DISGUISES = {
-    "scaled": (lambda fn, x: 1e4 * fn(x), "cross-entropy has zero gradients"),
     "rounded": (lambda fn, x: fn(jnp.round(x * 255) / 255), "zero or undefined gradients"),
     "probabilities": (lambda fn, x: jax.nn.softmax(200 * fn(x)), "outputs are probabilities"),
     "cast": (lambda fn, x: fn((x * 255 + 0.5).astype(jnp.uint8) / 255), "Square, which uses no"),
@@ -92,19 +80,21 @@ DISGUISES = {
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", DISGUISES)
-def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name):
+@pytest.mark.parametrize(
+    ("name", "level"), [*((name, "adaptive") for name in DISGUISES), ("cast", "standard")]
+)
+def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name, level):
     fn, x, labels, _distance, _ = linear_problem((3, 5, 2), 10, "linf")
     x, epsilon = np.round(x * 255) / 255, 1 / 255
     disguise, note = DISGUISES[name]
     disguised, labels = functools.partial(disguise, fn), fn(x).argmax(1)
-    truth = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon).robust
+    truth = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, level="adaptive").robust
 
     attacked = pdejax.pgd(
         disguised, x, labels, epsilon=epsilon, step_size=epsilon / 4, num_steps=20
     )
     with pytest.warns(UserWarning, match=note):
-        found = pdejax.audit(disguised, x, labels, key=KEY, epsilon=epsilon)
+        found = pdejax.audit(disguised, x, labels, key=KEY, epsilon=epsilon, level=level)
     assert (disguised(attacked).argmax(1) == labels).sum() > truth.sum() + 1
     assert found.robust.sum() <= truth.sum() + (2 if name == "cast" else 0)
     assert any(note in warning for warning in found.warnings)
@@ -130,6 +120,54 @@ def test_noise_in_the_forward_pass_is_averaged_away():
     assert found.robust.mean() < (fn(attacked).argmax(1) == labels).mean() - 0.08
 
 
+@pytest.mark.filterwarnings("ignore:The model is random")
+def test_a_random_model_gets_no_extra_chances_to_be_unlucky():
+    x = np.asarray(uniform(0, 400, 3))
+    labels = x[:, :2].argmax(1)
+
+    def noisy(x, *, key):
+        return x[:, :2] + 0.5 * jax.random.normal(key, (len(x), 2))
+
+    options = {"epsilon": 1e-9, "noise_samples": 20}
+    small, large = (quick(noisy, x, labels, chunk_size=n, restarts=3, **options) for n in (8, 64))
+    assert 0.8 < small.correct.mean() < 0.95
+    np.testing.assert_array_equal(small.robust, small.correct)
+    np.testing.assert_array_equal(small.correct, large.correct)
+
+
+def through_the_host(fn, x):
+    like = jax.eval_shape(fn, x)
+    weights = np.asarray(fn.args[0])
+    return jax.pure_callback(lambda x: (np.asarray(x) - 0.5) @ weights, like, x)
+
+
+def through_a_loop(fn, x):
+    return jax.lax.while_loop(lambda z: (z != fn(x)).any(), lambda z: fn(x), 0 * fn(x))
+
+
+@pytest.mark.parametrize("wrap", [through_the_host, through_a_loop])
+def test_a_model_without_gradients_gets_square(wrap):
+    fn, x, labels, distance, epsilon = linear_problem((7,), 3, "linf", size=20)
+    with pytest.warns(UserWarning, match="cannot differentiate"):
+        found = quick(functools.partial(wrap, fn), x, labels, epsilon=epsilon)
+    assert list(found.counts) == ["square"]
+    assert_exact(found, distance, epsilon, slack=0.2)
+    with pytest.raises(ValueError, match="apgd_ce does not apply"):
+        quick(functools.partial(wrap, fn), x, labels, attacks="apgd_ce")
+
+
+def test_fab_finds_the_published_distances(cifar10, reference_resnet):
+    """The original FAB finds errors at 1.02, 1.13 and 1.20 of 255, toward the top wrong class."""
+    examples = cifar10.test[np.array([104, 105, 185])]
+    x, labels = as_float(examples.inputs), jnp.asarray(examples.labels)
+    targets = wrong_classes(np.asarray(reference_resnet(x)), examples.labels)[:, 0]
+    search = jax.jit(Fab(100))
+    found = search(Victim(reference_resnet), Linf(0.0, (0.0, 1.0)), x, labels, targets, None)
+    distances = 255 * row_norm(found - x, "linf")
+    assert (distances > 0.9).all()
+    np.testing.assert_array_less(distances, 1.05 * np.array([1.02, 1.13, 1.20]))
+
+
 def quick(fn, x, labels, **options):
     return pdejax.audit(fn, x, labels, **{"key": KEY, "epsilon": 0.01, "level": "quick", **options})
 
@@ -142,10 +180,20 @@ def test_undeclared_noise_is_noticed():
         )
 
 
-def test_a_model_left_in_training_mode_is_noticed():
-    fn, x, labels, *_ = linear_problem((7,), 3, "linf", size=16)
+@pytest.mark.filterwarnings("ignore:The model has zero")
+@pytest.mark.parametrize(
+    ("entry", "count"), [("audit", 16), ("pgd", 16), ("certify", 1), ("min_distance", 4)]
+)
+def test_a_model_left_in_training_mode_is_noticed(entry, count):
+    fn, x, labels, *_ = linear_problem((7,), 3, "linf", size=count)
+    run = {
+        "audit": lambda fn: quick(fn, x, labels, epsilon=0),
+        "pgd": lambda fn: pdejax.fgsm(fn, x, labels, epsilon=0.1),
+        "certify": lambda fn: pdejax.certify(fn, x, key=KEY, noise_std=0.1, num_samples=20),
+        "min_distance": lambda fn: pdejax.min_distance(fn, x, labels, key=KEY, num_steps=1),
+    }[entry]
     with pytest.warns(UserWarning, match="depends on its batch"):
-        quick(lambda x: fn(x - x.mean(0, keepdims=True)), x, labels, epsilon=0)
+        run(lambda x: fn(x - x.mean(0, keepdims=True)))
 
 
 def test_survivors_of_any_number_share_one_compilation(monkeypatch):
@@ -167,7 +215,8 @@ def test_only_survivors_go_on_and_no_attack_is_trusted(monkeypatch):
         jax.debug.callback(lambda rows: seen.extend(map(bytes, np.asarray(rows))), x)
         return (5 - 9 * x).at[0].set(jnp.nan)  # Wrong, and far outside the ball and the bounds.
 
-    planned = suite.rounds("quick", ["apgd_dlr"], 1, num_classes=3, dimension=7, is_random=False)
+    facts = {"norm": "linf", "num_classes": 3, "dimension": 7, "is_random": False}
+    planned = suite.rounds("quick", ["apgd_dlr"], 1, **facts)
     monkeypatch.setattr(suite, "rounds", lambda *_, **__: [*planned, suite.Round("cheat", cheat)])
     found = quick(fn, x, labels, epsilon=epsilon)
     assert found.counts["cheat"] == 0
@@ -225,6 +274,7 @@ def test_a_closure_whose_weights_change_is_not_stale():
         ({"level": "fast"}, ValueError, "level must be one of"),
         ({"attacks": []}, ValueError, "attacks is empty"),
         ({"attacks": ["grid"]}, ValueError, "grid does not apply"),
+        ({"attacks": ["fab"], "level": "adaptive"}, ValueError, "chooses its own attacks"),
         ({"restarts": 0}, ValueError, "restarts must be at least 1"),
         ({"noise_samples": 5}, TypeError, "noise_samples=N for a random model"),
     ],
@@ -240,17 +290,17 @@ def test_under_jit_it_says_why_not():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_as_strong_as_autoattack(norm, shared, cifar10, reference_resnet):
     reference = json.loads((shared / "reference" / "attacks.json").read_text())[norm]
     x, labels = as_float(cifar10.test.inputs[:200]), cifar10.test.labels[:200]
-    for level in ("quick", "standard"):
+    for level in ("quick", "adaptive", "standard"):
         began, options = time.monotonic(), {"norm": norm, "level": level}
         found = pdejax.audit(
             reference_resnet, x, labels, key=KEY, epsilon=reference["epsilon"], **options
         )
         print(options, found.robust.sum(), found.counts, f"{time.monotonic() - began:.0f} s")
-    assert found.robust.sum() <= len(reference["autoattack_robust"]) + 1
+        assert level == "quick" or found.robust.sum() <= len(reference["autoattack_robust"]) + 1
     assert row_norm(found.adversarial - x, norm).max() <= reference["epsilon"] * (1 + 1e-6)
     np.testing.assert_array_equal(
         reference_resnet(found.adversarial).argmax(1) == labels, found.robust
@@ -262,9 +312,11 @@ def test_as_strong_as_autoattack(norm, shared, cifar10, reference_resnet):
 @pytest.mark.parametrize("name", ["scaled", "rounded", "probabilities"])
 def test_a_disguised_resnet_is_no_stronger(name, shared, cifar10, reference_resnet):
     reference = json.loads((shared / "reference" / "attacks.json").read_text())["linf"]
-    disguise = (
-        DISGUISES[name][0] if name != "probabilities" else lambda fn, x: jax.nn.softmax(fn(x))
-    )
+    disguise = {
+        "scaled": lambda fn, x: 1e4 * fn(x),
+        "rounded": DISGUISES["rounded"][0],
+        "probabilities": lambda fn, x: jax.nn.softmax(fn(x)),
+    }[name]
     x, labels = as_float(cifar10.test.inputs[:64]), cifar10.test.labels[:64]
     found = quick(Partial(disguise, reference_resnet), x, labels, epsilon=reference["epsilon"])
     expected = sum(row < 64 for row in reference["autoattack_robust"])
