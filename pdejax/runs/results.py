@@ -56,7 +56,7 @@ def _headline(found: list[Measurement]) -> Measurement:
 
 def _strength(measurement: Measurement) -> tuple[bool, int]:
     settings = measurement["settings"]
-    return settings.get("level") == "standard", settings.get("restarts", 1)
+    return settings.get("level") in ("standard", "adaptive"), settings.get("restarts", 1)
 
 
 def store(run: Run, new: Measurement, pgd: dict[str, Any] | None) -> None:
