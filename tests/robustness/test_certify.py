@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import pdejax
+from pdejax.robustness import sequential
 
 NORMAL = np.array([0.6, 0.8], np.float32)
 
@@ -67,6 +68,48 @@ def test_noise_that_a_model_shares_between_rows_still_gives_independent_votes():
     assert 0.35 < found.radius.min() <= found.radius.max() < 0.5  # 0.5 · 1.3 / √(0.5² + 1.2²)
 
 
+def test_one_radius_is_decided_early_unless_it_is_close():
+    x = at_distance(2.0, -0.6, 0.5, 0.48, 0.1)
+    found = certify(linear, x, radius=0.48)
+    assert found.radius.tolist() == pytest.approx([0.48, 0.48, 0.48, 0, 0])
+    assert found.prediction.tolist() == [1, 0, 1, -1, -1]
+    easy, near, close, too_close, hopeless = found.num_samples.tolist()
+    assert max(easy, hopeless) < 200 < near < 3000 < close < too_close
+
+    again = jax.jit(lambda x: certify(linear, x, radius=0.48, chunk_size=37))(x[:3])
+    np.testing.assert_array_equal(again.num_samples, found.num_samples[:3])
+
+
+@pytest.mark.parametrize(("share", "alpha"), [(0.5, 0.2), (0.84, 0.001), (0.99, 0.05)])
+def test_the_exact_chance_of_a_false_certificate_is_below_alpha(share, alpha):
+    """The law of the votes at the boundary is carried from look to look, without sampling."""
+    law, seen, passed = np.ones(1), 0, 0.0
+    for total, enough, hopeless in zip(*sequential.looks(5000, share, alpha), strict=True):
+        law = np.convolve(law, stats.binom.pmf(np.arange(total - seen + 1), total - seen, share))
+        seen, passed = total, passed + law[enough:].sum()
+        law[enough:], law[: hopeless + 1] = 0, 0
+    assert alpha / 50 < passed <= alpha
+    assert law.sum() == 0
+
+
+def test_at_the_boundary_few_radii_are_certified():
+    found = certify(linear, at_distance(*[0.3] * 1000), radius=0.3, num_samples=2000, alpha=0.2)
+    print(f"{(found.radius > 0).sum()} of 1,000 at alpha = 0.2")
+    assert 0 < (found.radius > 0).mean() <= 0.2
+
+
+@pytest.mark.parametrize("noise_std", [[0.2, 0.6], [0.0, 0.6]])
+def test_a_noise_for_each_feature_certifies_an_ellipsoid(noise_std):
+    found = certify(linear, at_distance(0.5), noise_std=noise_std, num_samples=10**6)
+    exact = min(filter(None, noise_std)) * 0.5 / np.linalg.norm(NORMAL * noise_std)
+    assert 0.98 * exact < found.radius[0] < exact
+
+
+def test_a_runs_model_refuses_floats_up_to_255(cifar10, reference_resnet):
+    with pytest.raises(ValueError, match="Divide by 255"):
+        certify(lambda x: reference_resnet(x), cifar10.test.inputs[:2].astype(np.float32))
+
+
 def test_compiled_memory_does_not_depend_on_the_number_of_samples():
     def memory(num_samples):
         run = jax.jit(functools.partial(certify, linear, num_samples=num_samples, chunk_size=100))
@@ -83,6 +126,11 @@ def test_compiled_memory_does_not_depend_on_the_number_of_samples():
         ({"alpha": 0}, "alpha must be between"),
         ({"alpha": float("nan")}, "alpha must be between"),
         ({"noise_std": 0}, "noise_std must be positive"),
+        ({"noise_std": [0.1, -1]}, "not negative"),
+        ({"noise_std": [0.1, 0.1, 0.1]}, "does not broadcast"),
+        ({"radius": 1.0, "num_samples": 100}, "never be certified .* at most 0.6"),
+        ({"radius": 50.0}, "never be certified"),
+        ({"radius": -1}, "radius must be finite and not negative"),
         ({"x": np.zeros((0, 2))}, "empty"),
     ],
 )
