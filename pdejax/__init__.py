@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pdejax.methods.method import Method
     from pdejax.models.diffusion import DiffusionBlock
     from pdejax.models.model import Model
+    from pdejax.models.pytorch import from_torch
     from pdejax.pde.coverage import coverage_loss
     from pdejax.pde.heat import heat_loss
     from pdejax.pde.laplacian import (
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pdejax.pde.solution import feynman_kac, solution_distance
     from pdejax.robustness.audit import audit
     from pdejax.robustness.certify import certify
+    from pdejax.robustness.distance import min_distance
     from pdejax.robustness.pgd import fgsm, pgd
     from pdejax.robustness.theory import theorem2_radius, theorem3_bound
     from pdejax.runs.loading import load_model
@@ -48,12 +50,14 @@ __all__ = [
     "exact_operator",
     "feynman_kac",
     "fgsm",
+    "from_torch",
     "heat_loss",
     "hessian_laplacian",
     "hutchinson_laplacian",
     "load_dataset",
     "load_model",
     "method_loss",
+    "min_distance",
     "pgd",
     "solution_distance",
     "stochastic_laplacian",
@@ -73,6 +77,7 @@ _MODULES = {
     "methods.method": ["Method"],
     "models.diffusion": ["DiffusionBlock"],
     "models.model": ["Model"],
+    "models.pytorch": ["from_torch"],
     "pde.coverage": ["coverage_loss"],
     "pde.heat": ["heat_loss"],
     "pde.laplacian": [
@@ -86,6 +91,7 @@ _MODULES = {
     "pde.solution": ["feynman_kac", "solution_distance"],
     "robustness.audit": ["audit"],
     "robustness.certify": ["certify"],
+    "robustness.distance": ["min_distance"],
     "robustness.pgd": ["fgsm", "pgd"],
     "robustness.theory": ["theorem2_radius", "theorem3_bound"],
     "runs.loading": ["load_model"],
