@@ -46,7 +46,8 @@ class Request:
     )
     audit: str = option(
         "quick",
-        "The audit's level: 'standard' has AutoAttack's budgets, and 'quick' a twentieth.",
+        "The audit's level: 'standard' has AutoAttack's budgets, 'adaptive' is as strong at a "
+        "fraction of the cost, and 'quick' is for tuning.",
         choices=(*LEVELS, "none"),
     )
     seed: int = option(0, "Seeds the attacks, the votes and the corruptions.", check=_options.seed)
@@ -185,9 +186,9 @@ def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) 
         if level is not None:
             evaluation.audit(trained_for, level)
     if request.curve:
-        extras["curve"] = evaluation.curve(attack, level)
-    if request.certify:
-        extras["certified"] = evaluation.certify(certification), evaluation.found[-1]
+        extras["curve"] = evaluation.curve(attack, level, audit)
+    if request.certify and (radii := evaluation.certify(certification)) is not None:
+        extras["certified"] = radii, evaluation.found[-1]
 
     made = _report(evaluation, figures, evaluation.robust(attack, level), audit, extras, request)
     if request.output is not None:
@@ -302,7 +303,7 @@ def _draw(
     if "corruptions" in extras:
         pictures["corruptions"] = corruption.heat_map(extras["corruptions"])
     if "curve" in extras:
-        pictures["curve"] = robustness.accuracy_against_radius(extras["curve"])
+        pictures["curve"] = robustness.accuracy_against_radius(*extras["curve"])
     if "certified" in extras:
         pictures["certified"] = robustness.certified_accuracy(*extras["certified"])
     for name, figure in pictures.items():

@@ -18,7 +18,7 @@ from pdejax.evaluation.measurements import Measurement, by_class, measurement
 from pdejax.evaluation.sample import Sample
 from pdejax.models.classifier import Classifier
 from pdejax.robustness.audit import Audit
-from pdejax.robustness.certify import certify
+from pdejax.robustness.certify import certify, largest_radius
 
 # The train–test gap gains little from more training examples than there are held-out ones.
 _FEWEST_TRAINED, _MOST_TRAINED = 500, 10_000
@@ -66,25 +66,55 @@ class Evaluation:
         self._record("audit", found.robust, notes, **self._settings(attack, level))
         return found
 
-    def curve(self, attack: Attack, level: str | None) -> list[Measurement]:
-        """PGD and, given a level, the audit, from no radius to twice the attack's."""
+    def curve(
+        self, attack: Attack, level: str | None, audit: Audit | None
+    ) -> tuple[list[Measurement], np.ndarray | None]:
+        """PGD and a stronger attack, from no radius to twice the attack's.
+
+        `audit` is the one at the attack's own radius and this `level`, if there is a level.
+
+        Returns:
+            The points, and each example's distance if one search gave the stronger attack's points.
+        """
         threat = attack.pgd(self.dataset).threat
-        bounds = threat.bounds if threat.norm == "linf" else None
+        bounds = self.dataset.bounds if threat.norm == "linf" else None
         widest = math.inf if bounds is None else bounds[1] - bounds[0]
-        radii = {min(share * float(threat.epsilon), widest): share for share in _CURVE}
-        points = []
-        for name, its_level in [("pgd", None), *([("audit", level)] if level else [])]:
+        radii = {min(share * float(threat.radius), widest): share for share in _CURVE}
+        distances, points = self._distances(attack, audit), []
+        lines = [("pgd", None), *([("audit", level)] if level else [])]
+        for name, its_level in lines + [("min_distance", None)] * (
+            not level and distances is not None
+        ):
             standing = np.ones(min(attack.num_examples, len(self.split)), bool)
             for epsilon, share in radii.items():
                 step_size = attack.step_size and share * attack.step_size
                 scaled = dataclasses.replace(attack, epsilon=epsilon, step_size=step_size)
-                standing &= self.robust(scaled, its_level)  # An error stays one in a larger ball.
                 settings = self._settings(scaled, its_level)
+                if name == "pgd" or distances is None:
+                    standing &= self.robust(
+                        scaled, its_level
+                    )  # An error stays one in a larger ball.
+                else:
+                    standing = distances > epsilon
+                if name == "min_distance":
+                    settings = {"norm": threat.norm, "epsilon": epsilon, "seed": self.seed}
                 points.append(self._record("curve", standing, attack=name, **settings))
-        return points
+        return points, distances
 
-    def certify(self, certification: Certification) -> np.ndarray:
-        """Each example's certified radius; -inf where the vote is wrong or abstains."""
+    def _distances(self, attack: Attack, audit: Audit | None) -> np.ndarray | None:
+        """How near each example's nearest known error is; None if a search cannot be trusted."""
+        examples, threat = self.split[: attack.num_examples], attack.pgd(self.dataset).threat
+        if (isinstance(self.fn, Classifier) and self.fn.is_random) or (audit and audit.warnings):
+            return None
+        distances = scoring.distances(self.fn, examples, threat, self.seed)
+        if audit is None:
+            return distances
+        shifts = (audit.adversarial - as_float(examples.inputs)).reshape(len(examples), -1)
+        lengths = np.linalg.norm(shifts, threat.order, axis=1).clip(max=threat.radius)
+        return np.where(audit.robust, distances, np.minimum(distances, lengths))
+
+    def certify(self, certification: Certification) -> np.ndarray | None:
+        """Each example's certified radius, or -inf if it has none; None if one radius is asked."""
         trained_under = self.origin.noise_std if self.origin else None
         usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset)
         noise_std = certification.noise_std or trained_under or usual
@@ -99,14 +129,32 @@ class Evaluation:
             "alpha": certification.alpha,
         }
         examples, key = self.split[: certification.num_certified], jax.random.key(self.seed)
-        found = certify(
-            fn, as_float(examples.inputs), key=key, noise_samples=draws, progress=True, **settings
-        )
-        radii = np.where(found.prediction == examples.labels, found.radius, -np.inf)
-        notes = {"abstained": int((found.prediction < 0).sum())}
-        for radius in (round(share * noise_std, 10) for share in _RADII):
+        options: dict[str, Any] = {
+            "key": key,
+            "radius": certification.radius,
+            "noise_samples": draws,
+        }
+        found = certify(fn, as_float(examples.inputs), progress=True, **options, **settings)
+        right = np.asarray(found.prediction == examples.labels)
+        notes: dict[str, Any] = {"abstained": int((found.prediction < 0).sum())}
+        settings["seed"] = self.seed
+        if certification.radius is not None:
+            notes["mean_samples"] = float(np.mean(found.num_samples))
             self._record(
-                "certified", radii >= radius, notes, radius=radius, **settings, seed=self.seed
+                "certified", right, notes, radius=certification.radius, sequential=True, **settings
+            )
+            return None
+
+        radii = np.where(right, found.radius, -np.inf)
+        reach = largest_radius(noise_std, certification.num_samples, certification.alpha)
+        wanted = [round(share * noise_std, 10) for share in _RADII]
+        for radius in (radius for radius in wanted if radius <= reach):
+            self._record("certified", radii >= radius, notes, radius=radius, **settings)
+        if wanted[-1] > reach:
+            warnings.warn(
+                f"{certification.num_samples:,} votes can certify no radius above {reach:.3g} at "
+                f"noise {noise_std:g}, so larger radii are left out. Raise --num_samples.",
+                stacklevel=2,
             )
         return radii
 

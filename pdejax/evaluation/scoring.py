@@ -14,8 +14,9 @@ from pdejax.data import Split
 from pdejax.data.dataset import as_float
 from pdejax.models.classifier import Classifier
 from pdejax.robustness.audit import Audit, audit
+from pdejax.robustness.distance import min_distance
 from pdejax.robustness.pgd import pgd
-from pdejax.robustness.threat import Threat
+from pdejax.robustness.threats import Threat
 from pdejax.robustness.verdicts import decisive_logits, precise_logits
 
 # A classifier that is a pytree: a `Classifier`, or a function in a `jax.tree_util.Partial`.
@@ -80,9 +81,16 @@ def audited(
         level=level,
         restarts=restarts,
         progress=True,
+        norm=threat.norm,
         **vars(threat),
         **_target(fn),
     )
+
+
+def distances(fn: Scorable, split: Split, threat: Threat, seed: int) -> np.ndarray:
+    x, key = as_float(split.inputs), jax.random.key(seed)
+    options: dict[str, Any] = {"norm": threat.norm, "bounds": threat.bounds, "progress": True}
+    return min_distance(fn, x, split.labels, key=key, **options).distance
 
 
 def _target(fn: Scorable) -> dict[str, Any]:
@@ -119,6 +127,7 @@ def _attacked(
         key=row_keys,
         step_size=settings.step_size,
         num_steps=settings.num_steps,
+        norm=settings.threat.norm,
         **vars(settings.threat),
         **_target(fn),
     )

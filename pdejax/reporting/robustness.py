@@ -18,16 +18,24 @@ from pdejax.robustness.audit import Audit
 _IMAGES_SHOWN = 8
 
 
-def accuracy_against_radius(points: tables.Rows) -> Figure:
-    """A line for each attack among these "curve" measurements, with its 95% band."""
+def accuracy_against_radius(points: tables.Rows, distances: np.ndarray | None) -> Figure:
+    """A line for each attack among these "curve" measurements, with its 95% band.
+
+    Given each example's distance to its nearest error, the stronger attack's line has every radius.
+    """
     figure, ((axis,),) = panels(1, 1, size=(5.2, 3.6))
     for name in sorted({point["settings"]["attack"] for point in points}):
         line = [point for point in points if point["settings"]["attack"] == name]
-        radii = [point["settings"]["epsilon"] for point in line]
-        label = "PGD" if name == "pgd" else f"audited ({line[0]['settings']['level']})"
+        radii, size = [point["settings"]["epsilon"] for point in line], line[0]["num_examples"]
+        grid, counts = np.array(radii), np.array([round(size * p["accuracy"]) for p in line])
         style = "s--" if name == "pgd" else "o-"
-        axis.plot(radii, [100 * p["accuracy"] for p in line], style, markersize=4, label=label)
-        axis.fill_between(radii, *(100 * np.array([p["interval"] for p in line]).T), alpha=0.15)
+        if name != "pgd" and distances is not None:
+            grid, style = np.linspace(0, radii[-1], 400), "-"
+            counts = (distances[None] > grid[:, None]).sum(1)
+        label = tables.curve_name(line[0]["settings"])
+        axis.plot(grid, 100 * counts / size, style, markersize=4, label=label)
+        band = np.array([binomial.interval(count, size) for count in counts])
+        axis.fill_between(grid, *(100 * band.T), alpha=0.15)
         axis.set_xticks(radii, [tables.length(radius) for radius in radii])
     axis.set(xlabel=f"ε, in {tables.NORM_NAMES[points[0]['settings']['norm']]}", ylim=(0, 100))
     axis.set(ylabel="Accuracy, %", title=_examples(points[0]))

@@ -13,7 +13,7 @@ from pdejax._util import files
 
 Rows = Sequence[Mapping[str, Any]]
 
-NORM_NAMES = {"linf": "ℓ∞", "l2": "ℓ2"}
+NORM_NAMES = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}
 _ORDER = ("clean", "audit", "pgd", "curve", "certified")  # The audit is the headline.
 
 
@@ -83,6 +83,11 @@ def ball(norm: str, epsilon: float) -> str:
     return f"{NORM_NAMES[norm]} {length(epsilon)}"
 
 
+def curve_name(settings: Mapping[str, Any]) -> str:
+    names = {"pgd": "PGD", "min_distance": "nearest errors"}
+    return names.get(settings["attack"]) or f"audited ({settings['level']})"
+
+
 def _title(measurement: Mapping[str, Any]) -> str:
     settings = measurement["settings"]
     if measurement["kind"] == "pgd":
@@ -90,10 +95,11 @@ def _title(measurement: Mapping[str, Any]) -> str:
     if measurement["kind"] == "audit":
         return f"audited ({settings['level']}), {ball(settings['norm'], settings['epsilon'])}"
     if measurement["kind"] == "curve":
-        attack = "PGD" if settings["attack"] == "pgd" else f"audited ({settings['level']})"
-        return f"curve: {attack}, {ball(settings['norm'], settings['epsilon'])}"
+        return f"curve: {curve_name(settings)}, {ball(settings['norm'], settings['epsilon'])}"
     if measurement["kind"] == "certified":
-        return f"certified, {ball('l2', settings['radius'])}, noise {settings['noise_std']:g}"
+        title = f"certified, {ball('l2', settings['radius'])}, noise {settings['noise_std']:g}"
+        votes = measurement.get("mean_samples")
+        return title if votes is None else f"{title}, {votes:,.0f} votes on average"
     return str(measurement["kind"])
 
 

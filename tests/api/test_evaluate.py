@@ -11,6 +11,7 @@ from tqdm import tqdm
 import pdejax
 from pdejax.cli import main
 from pdejax.data.dataset import mixed_order
+from pdejax.evaluation import scoring
 from pdejax.runs.folder import Run
 from tests.models import zoo
 from tests.support import normal
@@ -62,6 +63,39 @@ def test_the_progress_bars_can_be_hidden(progress, monkeypatch, capsys):
     pdejax.evaluate(by_sign, (np.ones((4, 2)), np.ones(4, int)), epsilon=0.1, progress=progress)
     shown = capsys.readouterr().err
     assert ("PGD-20" in shown, "audit" in shown) == (progress, progress)
+
+
+def halves():
+    """A classifier and points that lie 0.005, 0.015, ..., 0.395 from its boundary."""
+    x = np.stack([0.505 + np.arange(40) / 100, np.full(40, 0.5)], axis=1)
+    return lambda x: jnp.stack([x[:, 0] - 0.5, 0 * x[:, 1]], axis=1), (x, np.zeros(40, int))
+
+
+@pytest.mark.parametrize(("audit", "name"), [("adaptive", "audit"), ("none", "min_distance")])
+def test_a_curve_comes_from_one_search(audit, name, monkeypatch, tmp_path):
+    audits, audited = [], scoring.audited
+    monkeypatch.setattr(scoring, "audited", lambda *a: audits.append(a) or audited(*a))
+    options = {"epsilon": 0.16, "norm": "l1", "audit": audit, "curve": True, "output": tmp_path}
+    found = pdejax.evaluate(*halves(), **options).measurements
+    line = [m["accuracy"] for m in found if m["settings"].get("attack") == name]
+    assert line == pytest.approx([1, 0.9, 0.8, 0.6, 0.4, 0.2])
+    assert len(audits) == (audit != "none")
+    assert (tmp_path / "curve.png").exists()
+
+
+def test_radii_that_the_votes_cannot_reach_are_left_out():
+    with pytest.warns(UserWarning, match="200 votes can certify no radius above 0.183"):
+        found = pdejax.evaluate(*halves(), audit="none", noise_std=0.1, num_samples=200)
+    radii = [m["settings"]["radius"] for m in found.measurements if m["kind"] == "certified"]
+    assert radii == [0, 0.05, 0.1, 0.15]
+
+
+def test_one_radius_is_decided_from_few_votes():
+    found = pdejax.evaluate(*halves(), audit="none", noise_std=0.1, radius=0.1, num_samples=10**5)
+    (record,) = (m for m in found.measurements if m["kind"] == "certified")
+    assert record["accuracy"] == 0.75
+    assert record["mean_samples"] < 5000
+    assert "votes on average" in str(found)
 
 
 def test_arrays_of_one_class_keep_their_class_number():
