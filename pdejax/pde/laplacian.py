@@ -9,7 +9,13 @@ import jax.numpy as jnp
 from pdejax._util import checks, chunking, keys
 from pdejax._util.types import AnyArray, BatchedFn, Scalar
 from pdejax.pde import probes
-from pdejax.pde.operator import curvature, exact_operator, stochastic_operator, values
+from pdejax.pde.operator import (
+    curvature,
+    exact_operator,
+    require_forward_mode,
+    stochastic_operator,
+    values,
+)
 
 _MAX_HESSIAN_ENTRIES = 2**28  # 1 GiB in float32; the activations behind it take far more.
 
@@ -122,6 +128,7 @@ def hutchinson_laplacian(
     """
     points = checks.inputs(x)
     checks.count("num_probes", num_probes)
+    require_forward_mode(fn, points)
     sample, row_keys = probes.sampler(probe), keys.per_example(key, len(points))
     return probes.average(
         lambda index: curvature(fn, points, sample(keys.fold(row_keys, index), points)),

@@ -1,5 +1,6 @@
 """The right-hand side `v·∇u + tr(D ∇²u)` of the equation, exactly or by a stencil."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,7 @@ def exact_operator(
     [[8.0]]
     """
     x = checks.inputs(x)
+    require_forward_mode(fn, x)
     coefficients = Coefficients(diffusion, diffusion_factor, velocity)
     local = coefficients.at(x, _times(time, x))
     centre, transport = _transport(fn, x, local)
@@ -88,7 +90,10 @@ def stochastic_operator(
     checks.count("num_probes", num_probes)
     sample, row_keys = probes.sampler(probe), keys.per_example(key, len(points))
     local = Coefficients(diffusion, diffusion_factor, velocity).at(points, _times(time, points))
+    if velocity is not None:
+        require_forward_mode(fn, points)
     centre, transport = _transport(fn, points, local)
+    _warn_of_rounding(jax.eval_shape(lambda x: fn(x), points).dtype, step)
     scale = per_row(local.mean_diffusion(), centre)
 
     def term(index: jax.Array) -> jax.Array:
@@ -175,6 +180,28 @@ def values(fn: BatchedFn, x: jax.Array) -> jax.Array:
             "Wrap a function of one example in jax.vmap."
         )
     return found.astype(jnp.promote_types(found.dtype, x.dtype))
+
+
+def require_forward_mode(fn: BatchedFn, x: jax.Array) -> None:
+    # JAX leaves this operation where it has only a backward rule, and fails later, far from here.
+    if "custom_lin" in str(jax.make_jaxpr(lambda x: jax.jvp(lambda x: fn(x), (x,), (x,)))(x)):
+        raise TypeError(
+            "fn has a jax.custom_vjp, or is a PyTorch module, so it has no derivatives in forward "
+            "mode. Use stochastic_laplacian, or stochastic_operator without a velocity."
+        )
+
+
+def _warn_of_rounding(dtype: Any, step: Scalar) -> None:
+    known = checks.concrete(step)
+    if known is None or not jnp.issubdtype(dtype, jnp.floating) or jnp.finfo(dtype).bits >= 32:
+        return
+    if (error := float(jnp.finfo(dtype).eps) / float(known) ** 2) > 0.05:
+        warnings.warn(
+            f"fn returns {dtype}, whose precision cannot carry step={float(known):g}: rounding "
+            f"adds about {error:.2g} times fn's value to each estimate. Run fn in float32, or take "
+            "a larger step.",
+            stacklevel=3,
+        )
 
 
 def _times(time: Scalar, x: jax.Array) -> jax.Array:

@@ -125,6 +125,15 @@ def test_a_split_batch_gives_the_whole_batch_gradient(transform, options, key):
     chex.assert_trees_all_close(jax.device_get(found), expected, rtol=1e-8, atol=1e-10)
 
 
+def test_traced_logits_in_place_of_base_probabilities_give_nan(key):
+    loss_fn, (x, labels, probabilities) = (
+        jax.jit(pdejax.heat_loss(mlp, weight=1.0, diffusion=0.1)),
+        batch(4, 3),
+    )
+    assert np.isfinite(loss_fn(mlp_params(), x, labels, probabilities, key=key)[0])
+    assert np.isnan(loss_fn(mlp_params(), x, labels, jnp.log(probabilities), key=key)[0])
+
+
 def test_a_sweep_compiles_once(key):
     def loss(weight, diffusion, step):
         loss_fn = pdejax.heat_loss(mlp, weight=weight, diffusion=diffusion, step=step)

@@ -122,6 +122,34 @@ def test_only_the_stencil_sees_a_kink(key):
     np.testing.assert_allclose(found, 1 / 0.1)
 
 
+def test_a_custom_vjp_is_refused_by_name_where_forward_mode_is_needed(key):
+    square = jax.custom_vjp(lambda x: x**2)
+    square.defvjp(lambda x: (x**2, x), lambda x, weights: (2 * x * weights,))
+    x = jnp.ones((2, 1))
+    for laplacian in (
+        pdejax.exact_laplacian,
+        functools.partial(pdejax.hutchinson_laplacian, key=key),
+    ):
+        with pytest.raises(TypeError, match=r"custom_vjp.* Use stochastic_laplacian"):
+            laplacian(square, x)
+        np.testing.assert_allclose(laplacian(lambda x: square(2.0) * x**2, x), 8)
+    found = pdejax.stochastic_laplacian(square, x, key=key, probe="rademacher")
+    np.testing.assert_allclose(found, 2, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_step_that_half_precision_cannot_carry_is_warned_of(key):
+    def fn(x):
+        return jnp.square(x).sum(1, keepdims=True).astype(jnp.bfloat16)
+
+    with pytest.warns(UserWarning, match="bfloat16, whose precision cannot carry step=0.01"):
+        pdejax.stochastic_laplacian(fn, jnp.ones((1, 48)), key=key, step=0.01)
+    found = pdejax.stochastic_laplacian(
+        fn, jnp.ones((1, 48)), key=key, step=1.0, probe="rademacher"
+    )
+    assert found[0, 0] == approx(96, rel=0.02)
+
+
 def test_forms_agree_on_a_smooth_resnet(key):
     network = Builtin("resnet8", (4, 4, 1), 2, "silu")
     fn, x = functools.partial(network.logits, network.init(key)), uniform(0, 1, 4, 4, 1)
