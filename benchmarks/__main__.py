@@ -72,7 +72,6 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
         "foolbox": Side("jax_peers.foolbox_pgd"),
         "a Python loop": Side("jax_peers.looped_pgd"),
     }
-    autoattack = {"AutoAttack": Side("torch_peers.autoattack")}
     folx = {
         f"folx, sparsity {n}": Side("jax_peers.folx_laplacian", {"sparsity": n}) for n in (0, 6)
     }
@@ -98,9 +97,6 @@ def races(test: Split, chosen: Options) -> dict[str, Race]:
             attacked,
             ours("foreign_pgd") | torch("torch_peers.pgd") | foreign,
             0.04,
-        ),
-        "audit": Race(
-            "Audit, 100 images", trained(100, epsilon=1 / 255), ours("audit") | autoattack, 0.1
         ),
         "certify": Race("3,200 votes", votes, ours("certify") | torch("torch_peers.certify"), 0.15),
         "laplacian": Race(
@@ -146,7 +142,7 @@ def work(given: dict[str, Any]) -> None:
     names, earlier = list(known) if chosen.races == ("all",) else chosen.races, dict[str, float]()
     for name in names:
         checks.choice("races", name, known)
-        if chosen.weights is None and name in ("pgd", "foreign_pgd", "audit", "certify"):
+        if chosen.weights is None and name in ("pgd", "foreign_pgd", "certify"):
             raise ValueError(f"The race {name} needs --weights; docs/performance.md says which.")
     print(report.host())
     for name in names:
@@ -156,9 +152,6 @@ def work(given: dict[str, Any]) -> None:
         print("\n" + report.timings(title, found, problem.get("steps", 1)))
         if "method" in problem:
             print("\n" + efficiency(problem, found, earlier))
-        if name == "audit":
-            counts = ", ".join(f"{side} {timing.result[0]:.0f}" for side, timing in found.items())
-            print(f"\nOne run each, compilation included. Images left standing: {counts}.")
         timed = found.values() if name == "matrix" else [found["pdejax"]]
         earlier[name] = min(timing.median for timing in timed) / problem.get("steps", 1)
         sys.stdout.flush()

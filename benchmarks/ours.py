@@ -106,13 +106,6 @@ def foreign_pgd(problem: Problem) -> Work:
     return attack_work(problem, jax.jit(attack))
 
 
-def audit(problem: Problem) -> Work:
-    devices.use_cores_as_devices()
-    arguments = classifier(problem), as_float(problem["images"]), problem["labels"]
-    options = {"key": jax.random.key(0), "epsilon": problem["epsilon"]}
-    return Work(lambda: [pdejax.audit(*arguments, **options).robust.sum()], None)
-
-
 def certify(problem: Problem) -> Work:
     devices.use_cores_as_devices()
     options = {name: problem[name] for name in ("noise_std", "num_samples")}

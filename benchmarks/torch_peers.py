@@ -65,19 +65,6 @@ def pgd(problem: dict[str, Any], mode: str) -> Work:
     return Work(lambda: functional.cross_entropy(fn(run()), labels, reduction="none").cpu(), run)
 
 
-def autoattack(problem: dict[str, Any]) -> Work:
-    import pyautoattack
-
-    fn, x, labels = _examples(problem)
-    attack = pyautoattack.AutoAttack(fn, eps=problem["epsilon"], seed=0, device=resnet.DEVICE)
-
-    def run() -> list[int]:
-        found, _ = attack.run_standard_evaluation(x.contiguous(), labels, batch_size=2 * _CHUNK)
-        return [int((fn(found).argmax(1) == labels).sum())]
-
-    return Work(run, None)
-
-
 def certify(problem: dict[str, Any], mode: str) -> Work:
     (fn, x, _), (_, for_each) = _examples(problem), runner(mode)
     model, total, noise_std = fn, problem["num_samples"], problem["noise_std"]
