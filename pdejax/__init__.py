@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from pdejax.methods.method import Method
     from pdejax.models.diffusion import DiffusionBlock
     from pdejax.models.model import Model
-    from pdejax.models.pytorch import from_torch
     from pdejax.pde.coverage import coverage_loss
     from pdejax.pde.heat import heat_loss
     from pdejax.pde.laplacian import (
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from pdejax.robustness.certify import certify
     from pdejax.robustness.distance import min_distance
     from pdejax.robustness.pgd import fgsm, pgd
+    from pdejax.robustness.pytorch import from_torch
     from pdejax.robustness.theory import theorem2_radius, theorem3_bound
     from pdejax.runs.loading import load_model
     from pdejax.training.own_loop import method_loss, trainer
@@ -77,7 +77,6 @@ _MODULES = {
     "methods.method": ["Method"],
     "models.diffusion": ["DiffusionBlock"],
     "models.model": ["Model"],
-    "models.pytorch": ["from_torch"],
     "pde.coverage": ["coverage_loss"],
     "pde.heat": ["heat_loss"],
     "pde.laplacian": [
@@ -93,6 +92,7 @@ _MODULES = {
     "robustness.certify": ["certify"],
     "robustness.distance": ["min_distance"],
     "robustness.pgd": ["fgsm", "pgd"],
+    "robustness.pytorch": ["from_torch"],
     "robustness.theory": ["theorem2_radius", "theorem3_bound"],
     "runs.loading": ["load_model"],
     "training.own_loop": ["method_loss", "trainer"],

@@ -184,7 +184,7 @@ def values(fn: BatchedFn, x: jax.Array) -> jax.Array:
 
 def require_forward_mode(fn: BatchedFn, x: jax.Array) -> None:
     # JAX leaves this operation where it has only a backward rule, and fails later, far from here.
-    if "custom_lin" in str(jax.make_jaxpr(lambda x: jax.jvp(lambda x: fn(x), (x,), (x,)))(x)):
+    if "custom_lin[" in str(jax.make_jaxpr(lambda x: jax.jvp(lambda x: fn(x), (x,), (x,)))(x)):
         raise TypeError(
             "fn has a jax.custom_vjp, or is a PyTorch module, so it has no derivatives in forward "
             "mode. Use stochastic_laplacian, or stochastic_operator without a velocity."

@@ -84,7 +84,7 @@ def _without_gradients(contest: Contest, rows: np.ndarray, by_gradient: np.ndarr
                 state = Best(*(array[at] for array in best)), *span, row_keys[at]
                 found = contest.attack("square", square.resume, rows[at], *state)
                 best.point[at], best.score[at], best.done[at] = found
-                _settle(contest, "square", rows[at], found)
+                _settle(contest, "square", rows[at], found, start + _QUERIES_AT_ONCE >= last)
 
     def reaches() -> np.ndarray:
         return 1 + best.score / arms.gaps[:, 0]
@@ -140,15 +140,19 @@ class _Arms:
             better = reaches > self.reaches[example, arm]
             self.reaches[example[better], arm[better]] = reaches[better]
             self.points[example[better], arm[better]] = climb.best.point[better]
-            going = _settle(contest, self.name, rows, climb.best)
+            going = _settle(contest, self.name, rows, climb.best, plan[1] == stage.steps)
             example, arm = example[going], arm[going]
             climb = jax.tree.map(lambda array, going=going: array[going], climb)
 
 
-def _settle(contest: Contest, name: str, rows: np.ndarray, best: Any) -> np.ndarray:
-    """Offers the errors among `best`, and says which of its searches go on."""
-    wrong = np.flatnonzero(best.done)
-    wrong = wrong[np.unique(rows[wrong], return_index=True)[1]]
+def _settle(contest: Contest, name: str, rows: np.ndarray, best: Any, is_over: bool) -> np.ndarray:
+    """Offers the errors among `best`, and says which of its searches go on.
+
+    An error without a clear lead is offered only once its search is over.
+    """
+    wrong = np.flatnonzero(best.done | (is_over & (best.score > 0)))
+    wrong = wrong[np.argsort(~best.done[wrong], kind="stable")]
+    wrong = wrong[np.unique(rows[wrong], return_index=True)[1]]  # One for each example.
     contest.offer(name, rows[wrong], best.point[wrong])
     return contest.robust[rows] & ~best.done
 

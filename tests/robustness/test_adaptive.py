@@ -68,6 +68,11 @@ def test_blocks_and_chunks_change_no_result(monkeypatch):
     assert sum(found.counts.values()) == (~found.robust).sum()
 
 
+def test_an_error_counts_however_small_its_lead_is_beside_the_logits():
+    x, labels = np.array([[0.6, 0.5, 0.0]]), np.zeros(1, int)
+    assert not adaptive(lambda x: x[:, :2] + 1000, x, labels, epsilon=0.06).robust.any()
+
+
 def test_nothing_to_attack():
     fn, x, labels, *_ = linear_problem((7,), 3, "linf", size=50)
     assert adaptive(fn, x, labels, epsilon=0).robust.all()

@@ -80,9 +80,8 @@ DISGUISES = {
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("name", "level"), [*((name, "adaptive") for name in DISGUISES), ("cast", "standard")]
-)
+@pytest.mark.parametrize("level", ["adaptive", pytest.param("standard", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", DISGUISES)
 def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name, level):
     fn, x, labels, _distance, _ = linear_problem((3, 5, 2), 10, "linf")
     x, epsilon = np.round(x * 255) / 255, 1 / 255
@@ -142,7 +141,7 @@ def through_the_host(fn, x):
 
 
 def through_a_loop(fn, x):
-    return jax.lax.while_loop(lambda z: (z != fn(x)).any(), lambda z: fn(x), 0 * fn(x))
+    return jax.lax.while_loop(lambda z: jnp.abs(z).max() > 100, lambda z: z / 2, fn(x))
 
 
 @pytest.mark.parametrize("wrap", [through_the_host, through_a_loop])

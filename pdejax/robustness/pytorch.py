@@ -78,7 +78,7 @@ class _Host:
         self.num_classes = functools.cache(self._num_classes)
         # A forward pass leaves its graph here under a ticket, so that the backward pass need not
         # repeat it. Graphs that nobody collects drop out.
-        self._graphs: dict[int, tuple[Any, Any]] = {}
+        self._graphs: dict[int, tuple[Any, ...]] = {}
         self._tickets, self._most_graphs = itertools.count(), jax.local_device_count()
 
     def logits(self, x: AnyArray) -> np.ndarray:
@@ -88,7 +88,7 @@ class _Host:
         ticket = next(self._tickets) % 2**31
         self._graphs[ticket] = graph = self._run(x, with_graph=True)
         for old in list(self._graphs)[: -self._most_graphs]:
-            self._graphs.pop(old, None)
+            self._graphs.pop(old, ())
         return _to_numpy(graph[1], x), np.int32(ticket)
 
     def backward(self, x: AnyArray, ticket: AnyArray, weights: AnyArray) -> np.ndarray:
