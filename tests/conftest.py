@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import jax
@@ -20,6 +21,15 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_process():
+    """Thousands of live programs slow Python's collector, and near Linux's limit on mappings."""
+    gc.set_threshold(200_000)
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture
