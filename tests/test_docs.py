@@ -64,6 +64,12 @@ def test_the_diffusion_block_trains_in_a_network_of_ones_own():
     assert found["losses"][-1] < 0.7 * found["losses"][0]
 
 
+def test_a_radius_for_each_feature_and_the_nearest_error():
+    names = run_examples("docs/robustness.md")
+    assert names["found"].robust.all()
+    assert names["nearest"].distance[0] == pytest.approx(0.2, rel=0.01)
+
+
 def test_the_users_own_step_and_method_learn(how_to):
     assert (how_to["logits"].argmax(1) == how_to["labels"]).mean() > 0.7
     assert how_to["trained"].history[-1]["accuracy"] > 0.7
