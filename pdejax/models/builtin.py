@@ -11,21 +11,38 @@ import jax.numpy as jnp
 from pdejax._util.trees import Path
 from pdejax._util.types import PyTree
 from pdejax.models.ensemble import Ensemble
+from pdejax.models.imagenet_resnet import ImageNetResNet
+from pdejax.models.layers import ImageNetwork
 from pdejax.models.mlp import ResidualMLP
 from pdejax.models.model import Weights
 from pdejax.models.network import DIFFUSION, HEAD, KERNEL, OTHER, Features, Network
 from pdejax.models.noise import WATCHED
+from pdejax.models.preactivation import PreActResNet
 from pdejax.models.resnet import ResNet
+from pdejax.models.vit import VisionTransformer, check_size
 
-_RESNETS: dict[str, dict[str, Any]] = {
-    **{f"resnet{6 * n + 2}": {"blocks": n} for n in (1, 2, 3, 5, 7, 9, 18)},
-    "resnet18": {"blocks": 2, "widths": (64, 128, 256, 512), "projection": True},
+# Each name's module, and its sizes.
+ARCHITECTURES: dict[str, tuple[type[ImageNetwork], dict[str, Any]]] = {
+    **{f"resnet{6 * n + 2}": (ResNet, {"blocks": n}) for n in (1, 2, 3, 5, 7, 9, 18)},
+    "resnet18": (ResNet, {"blocks": 2, "widths": (64, 128, 256, 512), "projection": True}),
     **{
-        f"compact{6 * n + 2}": {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2}
+        f"compact{6 * n + 2}": (ResNet, {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2})
         for n in (1, 2)
     },
+    "preact_resnet18": (PreActResNet, {"blocks": 2, "widths": (64, 64, 128, 256, 512)}),
+    **{
+        f"wrn{6 * n + 4}_{k}": (PreActResNet, {"blocks": n, "widths": (16, 16 * k, 32 * k, 64 * k)})
+        for n, k in ((2, 4), (4, 4), (4, 10), (5, 10), (11, 16))
+    },
+    "imagenet_resnet18": (ImageNetResNet, {"blocks": (2, 2, 2, 2)}),
+    "imagenet_resnet34": (ImageNetResNet, {"blocks": (3, 4, 6, 3)}),
+    "imagenet_resnet50": (ImageNetResNet, {"blocks": (3, 4, 6, 3), "bottleneck": True}),
+    **{
+        f"vit_{size}16": (VisionTransformer, {"width": width})
+        for size, width in (("tiny", 192), ("small", 384), ("base", 768))
+    },
 }
-MODELS = ("mlp", *_RESNETS)
+MODELS = ("mlp", *ARCHITECTURES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +66,8 @@ class Builtin(Network):
     def __post_init__(self) -> None:
         if self.model != "mlp" and len(self.input_shape) != 3:
             raise ValueError(f"--model={self.model} needs images; use --model=mlp for vectors.")
+        if self.model.startswith("vit"):
+            check_size(*self.input_shape[:2])
 
     @property
     def module(self) -> nn.Module:
@@ -60,7 +79,8 @@ class Builtin(Network):
         if self.model == "mlp":
             return ResidualMLP(self.num_classes, **shared)
         shared |= {"axis_name": self.axis_name, "tuned": self.tuned_convolution}
-        return ResNet(self.num_classes, **_RESNETS[self.model], **shared, bfloat16=self.bfloat16)
+        kind, sizes = ARCHITECTURES[self.model]
+        return kind(self.num_classes, **sizes, **shared, bfloat16=self.bfloat16)
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: jax.Array) -> Weights:
@@ -87,7 +107,7 @@ class Builtin(Network):
     def role(self, path: Path, leaf: jax.Array) -> str:
         if any(name.startswith("diffusion") for name in path):
             return DIFFUSION
-        return HEAD if "head" in path else KERNEL if leaf.ndim > 1 else OTHER
+        return HEAD if "head" in path else KERNEL if path[-1] == "kernel" else OTHER
 
     def warm_start(self, base: Weights) -> Weights:
         """The time is one more input channel, which gets zero weights."""

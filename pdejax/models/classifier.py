@@ -80,7 +80,8 @@ class Classifier:
     def _checked(self, x: AnyArray) -> jax.Array:
         x = x if isinstance(x, jax.Array) else np.asarray(x)
         expected = self.network.input_shape
-        if x.shape[1:] != expected:
+        is_image = x.ndim == 4 and x.shape[3] in (1, 3)
+        if x.shape[1:] != expected and not (self.network.any_size and is_image):
             raise ValueError(
                 f"This model takes a batch of shape [B, {', '.join(map(str, expected))}], "
                 f"got {list(x.shape)}." + (" Channels go last." if len(expected) == 3 else "")

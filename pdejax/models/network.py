@@ -30,6 +30,7 @@ class Network(abc.ABC):
         noise: What makes it a random network, if anything.
         frozen: Whether training keeps the state that it is given.
         axis_name: The mapped axis over which a normalisation group is spread, if any.
+        any_size: Whether it takes grey or colour images of any size, not only `input_shape`.
     """
 
     model: Any
@@ -41,6 +42,7 @@ class Network(abc.ABC):
     noise: Noise | None = None
     frozen: bool = False
     axis_name: str | None = None
+    any_size: bool = False
 
     # Whether a training pass returns the moments of its batch, rather than a running average. An
     # evaluation under those moments is then the very same function, and the step averages them.

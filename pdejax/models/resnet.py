@@ -1,6 +1,5 @@
 """Residual networks for small images (He et al., 2016)."""
 
-import functools
 from typing import Any
 
 import flax.linen as nn
@@ -8,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pdejax.models.layers import ACTIVATIONS, ConvNorm, append_time, normalise
-from pdejax.models.noise import Noise, block_update, branch_names, diffuse
+from pdejax.models.layers import ACTIVATIONS, ConvNorm, ImageNetwork, append_time, normalise
+from pdejax.models.noise import block_update, branch_names, diffuse
 
 _LOOPED_FROM = 7  # Blocks in a stage: ResNet-44 and deeper.
 _MOST_KEPT = 2**22  # Past so many values in a stage, a gradient computes its blocks again.
 
 
-class ResNet(nn.Module):
+class ResNet(ImageNetwork):
     """Stages of two-convolution blocks; each stage after the first halves the image.
 
     Attributes:
@@ -24,23 +23,12 @@ class ResNet(nn.Module):
         projection: Whether a shortcut that changes shape is a 1×1 convolution. Otherwise it
             takes every second pixel and pads the channels with zeros, as the original does.
         stem_stride: 2 halves the image in the first convolution already.
-        mean, std: Of each input channel. The network normalises its own input.
-        bfloat16: Whether the convolutions are in bfloat16. The first never is, so that it sees
-            the stencil's points as they are.
     """
 
-    num_classes: int
-    blocks: int
+    blocks: int = 3
     widths: tuple[int, ...] = (16, 32, 64)
     projection: bool = False
     stem_stride: int = 1
-    activation: str = "relu"
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    noise: Noise | None = None
-    axis_name: str | None = None
-    tuned: bool = True
-    bfloat16: bool = False
 
     @nn.compact
     def __call__(
@@ -50,10 +38,7 @@ class ResNet(nn.Module):
         train: bool = False,
         row_keys: jax.Array | None = None,
     ) -> jax.Array:
-        activate = ACTIVATIONS[self.activation]
-        conv = functools.partial(
-            ConvNorm, axis_name=self.axis_name, tuned=self.tuned, bfloat16=self.bfloat16
-        )
+        activate, conv = ACTIVATIONS[self.activation], self.conv
 
         def branch(x: jax.Array, width: int, stride: int, name: str) -> jax.Array:
             hidden = activate(conv(width, stride, name=f"{name}_a")(x, train))
@@ -82,7 +67,7 @@ class ResNet(nn.Module):
                 numbers = stage * self.blocks + jnp.arange(unrolled, self.blocks)
                 layer = conv(width, parent=None)
                 x = self._loop(layer, names[unrolled:], numbers, x, train, row_keys)
-        return nn.Dense(self.num_classes, precision="highest", name="head")(x.mean((1, 2)))
+        return self.classify(x.mean((1, 2)))
 
     def _loop(
         self,

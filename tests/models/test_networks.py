@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from pdejax.methods import METHODS
 from pdejax.models import Builtin
 from tests.support import uniform
 
@@ -21,6 +22,14 @@ X = uniform(0, 4, 8, 8, 3)
         ("resnet56", 853_018),
         ("resnet110", 1_727_962),
         ("resnet18", 11_173_962),
+        ("preact_resnet18", 11_172_170),
+        ("wrn28_10", 36_479_194),
+        ("wrn34_10", 46_160_474),
+        # torchvision's and timm's counts, less 990 rows of the head.
+        ("imagenet_resnet18", 11_689_512 - 990 * 513),
+        ("imagenet_resnet34", 21_797_672 - 990 * 513),
+        ("imagenet_resnet50", 25_557_032 - 990 * 2049),
+        ("vit_base16", 86_567_656 - 990 * 769),
     ],
 )
 def test_parameter_counts_are_the_known_ones(model, count, key):
@@ -66,3 +75,14 @@ def test_tuned_and_stock_networks_have_one_gradient(key):
         return jax.jit(loss)(params)
 
     chex.assert_trees_all_close(gradient(True), gradient(False), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["imagenet_resnet50", "wrn16_4", "vit_tiny16"])
+@pytest.mark.parametrize("method", ["heat", "pde_plus", "shake_shake"])
+def test_each_family_takes_a_time_a_diffusion_and_noise(model, method, key):
+    network = METHODS[method]().adapt(Builtin(model, (32, 32, 3), 5, bounds=(0, 1)))
+
+    def logits(x, key):
+        return network.apply(*network.init(key), x, key=key, train=True)[0]
+
+    assert jax.eval_shape(logits, uniform(0, 2, 32, 32, 3), key).shape == (2, 5)
