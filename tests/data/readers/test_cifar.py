@@ -115,7 +115,7 @@ def server(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{httpd.server_port}/cifar.tar.gz"
-        archive = download.Archive(url, len(data), hashlib.sha256(data).hexdigest())
+        archive = download.Archive(url, hashlib.sha256(data).hexdigest())
         monkeypatch.setattr(download, "ARCHIVES", {"cifar10": archive})
         monkeypatch.setenv("PDEJAX_DATA", str(tmp_path / "data"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -125,7 +125,7 @@ def server(tmp_path, monkeypatch):
 
 def test_a_name_is_downloaded_once_with_a_bar(server, tmp_path, capsys):
     first = pdejax.load_dataset("cifar10")
-    assert "cifar.tar.gz: 100%" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
     (tmp_path / "served" / "cifar.tar.gz").unlink()
     assert checksum(pdejax.load_dataset("cifar10")) == checksum(first)
     assert checksum(pdejax.load_dataset(tmp_path / "served")) == checksum(first)
@@ -133,7 +133,7 @@ def test_a_name_is_downloaded_once_with_a_bar(server, tmp_path, capsys):
 
 def test_a_failed_download_leaves_nothing_and_says_which_file_goes_where(server, tmp_path):
     (tmp_path / "served" / "cifar.tar.gz").write_bytes(b"<html>Log in first</html>")
-    with pytest.raises(ValueError, match="has the SHA-256"):
+    with pytest.raises(ValueError, match="SHA256 hash"):
         pdejax.load_dataset("cifar10")
     (tmp_path / "served" / "cifar.tar.gz").unlink()
     by_hand = tmp_path / "data" / "cifar.tar.gz"
