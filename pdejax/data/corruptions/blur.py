@@ -20,13 +20,21 @@ def defocus_blur(x: np.ndarray, rng: Generator, radius: float, softness: float) 
 
 def glass_blur(x: np.ndarray, rng: Generator, sigma: float, reach: int, passes: int) -> np.ndarray:
     """Between two blurs, each pixel in turn, from the bottom right, copies a neighbour."""
-    pixels, images = filters.quantise(filters.gaussian(x, sigma)), np.arange(len(x))
-    rows, columns = (range(size - reach, reach, -1) for size in x.shape[-2:])
-    for _ in range(passes):
-        for row in rows:
-            offsets = rng.integers(-reach, reach, (len(columns), 2, len(x)))
-            for column, (down, right) in zip(columns, offsets, strict=True):
-                pixels[:, :, row, column] = pixels[images, :, row + down, column + right]
+    pixels = filters.quantise(filters.gaussian(x, sigma))
+    (batch, _, height, width), own = x.shape, np.arange(x[:, 0].size).reshape(x[:, 0].shape)
+    rows, columns = (np.arange(size - reach, reach, -1) for size in (height, width))
+    for _ in range(passes if len(rows) and len(columns) else 0):
+        offsets = np.stack([rng.integers(-reach, reach, (len(columns), 2, batch)) for _ in rows])
+        source = own.copy()
+        source[:, rows[:, None], columns] += np.moveaxis(
+            offsets[:, :, 0] * width + offsets[:, :, 1], -1, 0
+        )
+        # A neighbour further on has had its turn, so follow the copies to one that had not.
+        last = np.maximum(source, own).ravel()
+        while not np.array_equal(further := last[last], last):
+            last = further
+        planes = pixels.swapaxes(0, 1).reshape(-1, own.size)[:, source.ravel()[last]]
+        pixels = planes.reshape(-1, batch, height, width).swapaxes(0, 1)
     return filters.gaussian(filters.to_float(pixels), sigma)
 
 
@@ -34,6 +42,6 @@ def motion_blur(x: np.ndarray, rng: Generator, radius: int, sigma: float) -> np.
     return filters.streak(x, radius, sigma, rng.uniform(-45, 45, len(x)))
 
 
-def zoom_blur(x: np.ndarray, rng: Generator, num_factors: int) -> np.ndarray:
-    zooms = (filters.zoom(x, 1 + percent / 100) for percent in range(num_factors))
+def zoom_blur(x: np.ndarray, rng: Generator, num_factors: int, percent: int) -> np.ndarray:
+    zooms = (filters.zoom(x, 1 + step * percent / 100) for step in range(num_factors))
     return sum(zooms, x) / (num_factors + 1)

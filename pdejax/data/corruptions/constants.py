@@ -1,4 +1,4 @@
-"""Each corruption's function, and its arguments at severities 1 to 5 for 32 and for 64 pixels."""
+"""Each corruption's function, and its arguments at severities 1 to 5 for 32, 64 and 224 pixels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,14 +9,14 @@ from pdejax.data.corruptions import blur, digital, noise, weather
 
 
 class Corruption(NamedTuple):
-    """`small` and `large` hold a row of five values for each argument of `apply`."""
+    """`small` (CIFAR) and `large` (Tiny-ImageNet) hold five values for each argument of `apply`."""
 
     apply: Callable[..., np.ndarray]
     small: Sequence[Sequence[Any]]
     large: Sequence[Sequence[Any]]
 
 
-_ZOOMS = [(7, 12, 16, 21, 26)]
+_ZOOMS = [(7, 12, 16, 21, 26), (1,) * 5]
 _FLAKES = [
     (0.1, 0.1, 0.15, 0.25, 0.3),
     (0.2, 0.2, 0.3, 0.3, 0.3),
@@ -102,6 +102,45 @@ CORRUPTIONS = {
     ),
 }
 BENCHMARK = tuple(CORRUPTIONS)[:15]
+
+# The arguments of ImageNet-C. Its elastic transform takes its shares of 244 pixels, not of 224.
+_ELASTIC = [(2, 2, 0.05, 0.07, 0.12), (0.7, 0.08, 0.01, 0.01, 0.01), (0.1, 0.2, 0.02, 0.02, 0.02)]
+IMAGENET: dict[str, Sequence[Sequence[Any]]] = {
+    "gaussian_noise": [(0.08, 0.12, 0.18, 0.26, 0.38)],
+    "shot_noise": [(60, 25, 12, 5, 3)],
+    "impulse_noise": [(0.03, 0.06, 0.09, 0.17, 0.27)],
+    "defocus_blur": [(3, 4, 6, 8, 10), (0.1, 0.5, 0.5, 0.5, 0.5)],
+    "glass_blur": [(0.7, 0.9, 1, 1.1, 1.5), (1, 2, 2, 3, 4), (2, 1, 3, 2, 2)],
+    "motion_blur": [(10, 15, 15, 15, 20), (3, 5, 8, 12, 15)],
+    "zoom_blur": [(12, 16, 11, 13, 11), (1, 1, 2, 2, 3)],
+    "snow": [
+        (0.1, 0.2, 0.55, 0.55, 0.55),
+        (0.3,) * 5,
+        (3, 2, 4, 4.5, 2.5),
+        (0.5, 0.5, 0.9, 0.85, 0.85),
+        (10, 12, 12, 12, 12),
+        (4, 4, 8, 8, 12),
+        (0.8, 0.7, 0.7, 0.65, 0.55),
+    ],
+    "frost": [(1, 0.8, 0.7, 0.65, 0.6), (0.4, 0.6, 0.7, 0.7, 0.75), (1,) * 5],
+    "fog": [(1.5, 2, 2.5, 2.5, 3), (2, 2, 1.7, 1.5, 1.4)],
+    "brightness": [(0.1, 0.2, 0.3, 0.4, 0.5)],
+    "contrast": [(0.4, 0.3, 0.2, 0.1, 0.05)],
+    "elastic_transform": [[share * 244 / 224 for share in row] for row in _ELASTIC],
+    "pixelate": [(0.6, 0.5, 0.4, 0.3, 0.25)],
+    "jpeg_compression": [(25, 18, 15, 10, 7)],
+    "speckle_noise": [(0.15, 0.2, 0.35, 0.45, 0.6)],
+    "gaussian_blur": [(1, 2, 3, 4, 6)],
+    "spatter": [
+        (0.65, 0.65, 0.65, 0.65, 0.67),
+        (0.3, 0.3, 0.3, 0.3, 0.4),
+        (4, 3, 2, 1, 1),
+        (0.69, 0.68, 0.68, 0.65, 0.65),
+        (0.6, 0.6, 0.5, 1.5, 1.5),
+        _MUD,
+    ],
+    "saturate": [(0.3, 0.1, 2, 5, 20), (0, 0, 0, 0.1, 0.2)],
+}
 
 # Other spellings, among them those of tensorflow-datasets.
 ALIASES = {

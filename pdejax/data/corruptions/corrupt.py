@@ -9,18 +9,19 @@ import numpy as np
 from pdejax._util import checks, devices, keys
 from pdejax._util.types import AnyArray
 from pdejax.data.corruptions import filters
-from pdejax.data.corruptions.constants import ALIASES, CORRUPTIONS
+from pdejax.data.corruptions.constants import ALIASES, CORRUPTIONS, IMAGENET
 
 _CHUNK_PIXELS = 256 * 32 * 32  # Part of the seeding: another size would give other draws.
-_LARGE_FROM = 48
+_LARGE_FROM, _IMAGENET_FROM = 48, 128
 
 
 def corrupt(images: AnyArray, name: str, severity: int, *, key: jax.Array) -> np.ndarray:
     """One of the 19 common corruptions (Hendrycks and Dietterich, 2019), on the host.
 
-    Images whose shorter side is under 48 pixels get the constants of CIFAR-10-C, and larger ones
-    those of Tiny-ImageNet-C. The result approximates those sets and is not them: they were made
-    without a seed, and their frost is photographs, where ours is drawn by a formula.
+    Images whose shorter side is under 48 pixels get the constants of CIFAR-10-C, those under 128
+    the constants of Tiny-ImageNet-C, and larger ones those of ImageNet-C, which are made for 224.
+    The result approximates those sets and is not them: they were made without a seed, and their
+    frost is photographs, where ours is drawn by a formula.
 
     Args:
         images: uint8 `[B, H, W, C]`, with 3 channels or 1, of any size.
@@ -44,9 +45,9 @@ def corrupt(images: AnyArray, name: str, severity: int, *, key: jax.Array) -> np
         raise ValueError(f"severity must be at most 5, got {severity}.")
     _, height, width, _ = pixels.shape
     apply, small, large = CORRUPTIONS[name]
-    arguments = [
-        row[severity - 1] for row in (small if min(height, width) < _LARGE_FROM else large)
-    ]
+    side = min(height, width)
+    table = small if side < _LARGE_FROM else large if side < _IMAGENET_FROM else IMAGENET[name]
+    arguments = [row[severity - 1] for row in table]
     seed = [
         *jax.random.key_data(keys.per_example(key, 1))[0].tolist(),
         zlib.crc32(name.encode()),
