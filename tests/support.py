@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import pdejax
 from benchmarks import reference
@@ -33,6 +34,19 @@ def write_cifar10(folder, per_file=20):
         labels = np.arange(per_file)[:, None] % 10
         pixels = 23 * labels + rng.integers(0, 40, (per_file, 3072))
         np.hstack([labels, pixels]).astype(np.uint8).tofile(folder / name)
+    return folder
+
+
+def write_photographs(folder, per_class=12, size=(100, 80)):
+    """Noisy JPEGs in train/ and val/, whose brightest colour gives the class away."""
+    rng = np.random.default_rng(0)
+    for part, count in (("train", per_class), ("val", 4)):
+        for channel, name in enumerate(("n01440764", "n02102040", "n02979186")):
+            (folder / part / name).mkdir(parents=True)
+            for number in range(count):
+                pixels = rng.integers(0, 120, (8, 8, 3)) + 130 * np.eye(3)[channel]
+                image = Image.fromarray(pixels.astype(np.uint8)).resize(size)
+                image.save(folder / part / name / f"{number}.jpg")
     return folder
 
 

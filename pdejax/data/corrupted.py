@@ -3,7 +3,7 @@
 import abc
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,15 @@ from pdejax._util import checks
 from pdejax.data.corruptions.constants import ALIASES, BENCHMARK, CORRUPTIONS
 from pdejax.data.corruptions.corrupt import corrupt
 from pdejax.data.dataset import Split
-from pdejax.data.readers import images
 from pdejax.data.readers.arrays import map_npy
-from pdejax.data.readers.reading import listed
+from pdejax.data.readers.framing import Framing
+from pdejax.data.readers.images import Files
+from pdejax.data.readers.listing import File, Folder
+from pdejax.data.readers.reading import Reading, is_photograph, listed
 
 SEVERITIES = (1, 2, 3, 4, 5)
+
+_ARCHIVES = ("noise", "blur", "weather", "digital", "extra")  # ImageNet-C comes in these.
 
 
 def corruption_names(given: Sequence[str]) -> tuple[str, ...]:
@@ -31,7 +35,7 @@ def corruption_names(given: Sequence[str]) -> tuple[str, ...]:
 
 
 class CorruptedSets(abc.ABC):
-    """One set at a time, so that no more is ever in memory. A mistake shows on construction.
+    """One block of one set is in memory at a time. A mistake shows on construction.
 
     Attributes:
         clean: The examples that the sets are versions of.
@@ -45,7 +49,7 @@ class CorruptedSets(abc.ABC):
     settings: dict[str, Any]
 
     @abc.abstractmethod
-    def get(self, name: str, severity: int) -> Split: ...
+    def blocks(self, name: str, severity: int) -> Iterator[Split]: ...
 
 
 class Generated(CorruptedSets):
@@ -56,39 +60,47 @@ class Generated(CorruptedSets):
             )
         self.names, self.clean, self.size = names, clean, len(clean)
         self.settings = {"source": "generated", "seed": seed}
-        self._levels = clean.inputs
-        if clean.inputs.dtype != np.uint8:
-            if clean.inputs.min() < 0 or clean.inputs.max() > 1:
-                raise ValueError("Corruptions need images that are uint8, or floats in [0, 1].")
-            self._levels = (clean.inputs * 255).round().astype(np.uint8)
+        if clean.inputs.dtype != np.uint8 and any(
+            block.inputs.min() < 0 or block.inputs.max() > 1 for block in clean.blocks()
+        ):
+            raise ValueError("Corruptions need images that are uint8, or floats in [0, 1].")
 
-    def get(self, name: str, severity: int) -> Split:
+    def blocks(self, name: str, severity: int) -> Iterator[Split]:
         key = jax.random.key(self.settings["seed"])
-        return Split(corrupt(self._levels, name, severity, key=key), self.clean.labels)
+        for number, block in enumerate(self.clean.blocks()):
+            x, own = block.inputs, jax.random.fold_in(key, number) if number else key
+            levels = x if x.dtype == np.uint8 else (x * 255).round().astype(np.uint8)
+            yield Split(corrupt(levels, name, severity, key=own), block.labels)
 
 
 def read_corrupted(
-    folder: Path, names: tuple[str, ...], test: Split, class_names: Sequence[str], limit: int | None
+    folder: Path,
+    names: tuple[str, ...],
+    test: Split,
+    class_names: Sequence[str],
+    limit: int | None,
+    reading: Reading | None = None,
 ) -> CorruptedSets:
     """The first `limit` examples of each set in a folder of either official layout."""
     if not folder.is_dir():
         raise ValueError(
             f"{folder} is no folder. Give --corruptions=generated, or the folder of CIFAR-10-C, "
-            "CIFAR-100-C or Tiny-ImageNet-C."
+            "CIFAR-100-C, Tiny-ImageNet-C or ImageNet-C."
         )
     if test.inputs.ndim != 4:
         raise ValueError("Corruptions need images, and this run was trained on vectors.")
     if any(folder.glob("*.npy")):
         return _Arrays(folder, names, test, limit)
-    return _Trees(folder, names, test, class_names, limit)
+    return _Trees(folder, names, test, class_names, limit, reading or Reading())
 
 
 def _find(folder: Path, names: Sequence[str], suffix: str) -> dict[str, Path]:
     """The file or folder of each corruption, under any of its spellings."""
     found = {
-        ALIASES.get(stem, stem): folder / (stem + suffix)
+        ALIASES.get(stem, stem): path
+        for inner in (*_ARCHIVES, "")
         for stem in (*ALIASES, *CORRUPTIONS)
-        if (folder / (stem + suffix)).exists()
+        if (path := folder / inner / (stem + suffix)).exists()
     }
     missing = [name + suffix for name in names if name not in found]
     if missing:
@@ -137,13 +149,13 @@ class _Arrays(CorruptedSets):
         self.names, self.clean = names, test[: self._count][:limit]
         self.size, self.settings = len(self.clean), _file_settings(folder, samples)
 
-    def get(self, name: str, severity: int) -> Split:
+    def blocks(self, name: str, severity: int) -> Iterator[Split]:
         start = (severity - 1) * self._count
-        return Split(np.array(map_npy(self._paths[name])[start:][: self.size]), self.clean.labels)
+        return Split(map_npy(self._paths[name])[start:][: self.size], self.clean.labels).blocks()
 
 
 class _Trees(CorruptedSets):
-    """Tiny-ImageNet-C: `<corruption>/<severity>/<class>/<file>`."""
+    """ImageNet-C and Tiny-ImageNet-C: `<corruption>/<severity>/<class>/<file>`."""
 
     def __init__(
         self,
@@ -152,8 +164,9 @@ class _Trees(CorruptedSets):
         test: Split,
         class_names: Sequence[str],
         limit: int | None,
+        reading: Reading,
     ) -> None:
-        self._folders, self._limit = _find(folder, names, ""), limit
+        self._folders, self._limit, self._reading = _find(folder, names, ""), limit, reading
         self._numbers = {name: number for number, name in enumerate(class_names)}
         first, *_ = sets = [(name, severity) for name in names for severity in SEVERITIES]
         expected, samples = self._files(*first), []
@@ -164,25 +177,29 @@ class _Trees(CorruptedSets):
                     f"{self._folders[name] / str(severity)} holds {len(files):,} images, which are "
                     f"not those of {first[0]}/1, with {len(expected):,}."
                 )
-            samples.append(next(iter(files)).read_bytes())
+            samples.append(Path(next(iter(files)).path).read_bytes())
         self.names, self.clean, self.size = names, test, len(list(expected)[:limit])
         self.settings = _file_settings(folder, samples)
 
-    def _files(self, name: str, severity: int) -> dict[Path, int]:
-        """In the order of their numbers, which mixes the classes."""
-        folder, found = self._folders[name] / str(severity), dict[Path, int]()
-        for inner in images.entries(folder) if folder.is_dir() else []:
+    def _files(self, name: str, severity: int) -> dict[File, int]:
+        folder, found = self._folders[name] / str(severity), dict[File, int]()
+        for inner in Folder(folder).folders if folder.is_dir() else []:
             if inner.name not in self._numbers:
-                raise ValueError(f"{inner} is not named after a class of the run's data.")
-            files = filter(images.is_image, images.entries(inner))
-            found |= dict.fromkeys(files, self._numbers[inner.name])
+                raise ValueError(f"{inner} is not named after a class of the model.")
+            found |= dict.fromkeys(inner.images(), self._numbers[inner.name])
         if not found:
             raise ValueError(f"{folder} is missing, or holds no image.")
-        order = sorted(found, key=lambda path: [int(n) for n in re.findall(r"\d+", path.stem)])
-        return {path: found[path] for path in order}
+        return found
 
-    def get(self, name: str, severity: int) -> Split:
-        paths, labels = zip(*list(self._files(name, severity).items())[: self._limit], strict=True)
-        return Split(
-            images.read_images(paths, self.clean.inputs.shape[1:]), np.array(labels, np.int32)
-        )
+    def blocks(self, name: str, severity: int) -> Iterator[Split]:
+        """In the order of the files' numbers, which mixes the classes."""
+        found, shape = self._files(name, severity), self.clean.inputs.shape[1:]
+        files = sorted(found, key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)])
+        labels = np.array([found[file] for file in files], np.int32)
+        if np.count_nonzero(np.diff(labels)) < len(set(found.values())):  # The names did not mix.
+            order = np.random.default_rng(0).permutation(len(files))
+            files, labels = [files[row] for row in order], labels[order]
+        # The benchmark's images are centre crops already.
+        framing = Framing(shape, float(is_photograph(shape)), self._reading.interpolation)
+        inputs = self._reading.lazy(Files("", files, framing))
+        return Split(inputs, labels)[: self._limit].blocks()

@@ -1,26 +1,34 @@
-"""A data set in memory, as it was stored."""
+"""A data set as it was stored, in memory or on disk."""
 
 import dataclasses
 import functools
+import math
+import warnings
 import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from pdejax._util.types import AnyArray, Bounds
+from pdejax.data.lazy import Lazy, spread
 
 Moments = tuple[tuple[float, ...], tuple[float, ...]]
 
 _UNLIKELY = 1e-5
+_BLOCK_VALUES = 2**25  # CIFAR's test set, or 222 photographs of 224 pixels.
 _IMAGE_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """`[N, ...]` inputs (uint8 NHWC for images) and their `[N]` class numbers."""
+    """`[N, ...]` inputs (uint8 NHWC for images) and their `[N]` class numbers.
 
-    inputs: np.ndarray
+    The inputs are a NumPy array or, if they are streamed, a `Lazy` one.
+    """
+
+    inputs: Any
     labels: np.ndarray
 
     def __len__(self) -> int:
@@ -32,6 +40,16 @@ class Split:
     def __repr__(self) -> str:
         return f"Split(inputs: {self.inputs.dtype}{list(self.inputs.shape)}, labels)"
 
+    def blocks(self) -> Iterator["Split"]:
+        """Consecutive parts in memory, for work whose memory must not grow with the split."""
+        start = 0
+        for inputs in blocks(self.inputs):
+            yield Split(inputs, self.labels[start : (start := start + len(inputs))])
+
+    def readable(self) -> "Split":
+        """Without the streamed images that are broken, if those are to be skipped."""
+        return self[readable(self.inputs)] if getattr(self.inputs, "skips", False) else self
+
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
@@ -41,8 +59,9 @@ class Dataset:
         moments: The population's mean and standard deviation of each feature, if they are known.
         feature_names: Those of a table's columns, if it has a header.
         label_name: That of a table's label column.
-        benchmark: "moons", "cifar10", "cifar100" or "tiny-imagenet", if the reader recognised
-            that data set. Presets go by this, and never by `name`, which may be a file's.
+        benchmark: "moons", "cifar10", "cifar100", "tiny-imagenet" or "mnist", if the reader
+            recognised that data set or its format. Presets go by this, and never by `name`, which
+            may be a file's.
         source: Where it was read from, with the options in `reading`; None for arrays.
         test_rows: If the test set was split off here, the places of its examples in the source.
     """
@@ -61,7 +80,11 @@ class Dataset:
 
     @property
     def is_images(self) -> bool:
-        return self.train.inputs.ndim == 4
+        return bool(self.train.inputs.ndim == 4)
+
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(self.train.inputs, Lazy)
 
     @functools.cached_property
     def bounds(self) -> Bounds:
@@ -70,14 +93,41 @@ class Dataset:
             return None
         if self.train.inputs.dtype == np.uint8:
             return _IMAGE_RANGES[0]
-        low = min(split.inputs.min() for split in (self.train, self.test))
-        high = max(split.inputs.max() for split in (self.train, self.test))
+        seen = [sample(s, 500) if self.is_streamed else s.inputs for s in (self.train, self.test)]
+        low, high = min(inputs.min() for inputs in seen), max(inputs.max() for inputs in seen)
         fitting = [(a, b) for a, b in _IMAGE_RANGES if a <= low and (b - a) / 2 < high - a <= b - a]
         return _IMAGE_RANGES[0] if 0 <= low <= high <= 1 else next(iter(fitting), None)
 
 
-def as_float(inputs: AnyArray) -> Any:
+def blocks(inputs: Any) -> Iterator[np.ndarray]:
+    """An array or a lazy array, in consecutive parts of a bounded size."""
+    size = max(1, _BLOCK_VALUES // math.prod(inputs.shape[1:]))
+    if isinstance(inputs, Lazy):
+        return inputs.blocks(size)
+    return (inputs[start:][:size] for start in range(0, len(inputs), size))
+
+
+def readable(inputs: Any) -> np.ndarray:
+    """Whether each input is to be used. If broken images are skipped, this reads them all."""
+    if not getattr(inputs, "skips", False):
+        return np.ones(len(inputs), bool)
+    warn_of_skipped(inputs, whole := inputs.load(keep=False)[1])
+    return np.asarray(whole)
+
+
+def warn_of_skipped(inputs: Lazy, whole: np.ndarray) -> None:
+    names: Sequence[str] = [inputs.source.name(row) for row in inputs.rows[~whole]]
+    if names and not whole.any():
+        raise ValueError(f"None of these {len(names):,} images can be read; {names[0]} is one.")
+    if names:
+        shown = ", ".join(names[:3]) + (" and more" if names[3:] else "")
+        warnings.warn(f"Skipped {len(names):,} broken image(s): {shown}.", stacklevel=2)
+
+
+def as_float(inputs: AnyArray | Lazy) -> Any:
     """Stored inputs as a model takes them: 8-bit images become floats in [0, 1]."""
+    if isinstance(inputs, Lazy):
+        inputs = np.asarray(inputs)
     if inputs.dtype != np.uint8:
         return inputs
     # The product is the same on host and device, where a division may become one.
@@ -138,10 +188,11 @@ def input_moments(split: Split) -> Moments:
 
 
 def checksum(dataset: Dataset) -> str:
-    """Tells one data set from another, wherever its files lie."""
+    """Tells one data set from another, wherever its files lie. It reads no streamed images."""
     crc = 0
     for split in (dataset.train, dataset.test):
-        for array in (split.inputs, split.labels):
+        inputs = np.int64(split.inputs.fingerprint) if dataset.is_streamed else split.inputs
+        for array in (inputs, split.labels):
             crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
     return f"{crc:08x}"
 
@@ -172,7 +223,11 @@ def principal_factor(split: Split, rank: int) -> np.ndarray:
     return factor.reshape(*inputs.shape[1:], -1).astype(np.float32)
 
 
-def sample(split: Split) -> np.ndarray:
-    """Up to 5,000 evenly spaced inputs, as floats; fewer, if they are large."""
-    count = min(5000, max(1, 2**26 // split.inputs[0].size))
-    return np.asarray(as_float(split.inputs[:: -(-len(split) // count)]))
+def sample(split: Split, most: int = 5000) -> np.ndarray:
+    """Up to `most` evenly spaced inputs, as floats; fewer, if they are large."""
+    count = min(most, max(1, 2**26 // math.prod(split.inputs.shape[1:])))
+    inputs = split.inputs[spread(len(split), count)]
+    if isinstance(inputs, Lazy):  # A broken image is named where it is used, not here.
+        images, whole = dataclasses.replace(inputs, skips=True).load()
+        inputs = images[whole] if whole.any() else np.asarray(inputs)
+    return np.asarray(as_float(inputs))

@@ -1,9 +1,12 @@
 """What a trained model must know of its data, once the data itself is gone."""
 
 import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
 
 from pdejax._util.types import Bounds
-from pdejax.data.dataset import Dataset, Split, checksum, input_moments
+from pdejax.data.dataset import Dataset, Moments, Split, checksum, input_moments
 from pdejax.data.readers.reading import Reading
 
 
@@ -33,7 +36,8 @@ class DataFacts:
             raise TypeError(f"train_size is {self.train_size!r}")
 
     @classmethod
-    def of(cls, dataset: Dataset, train: Split) -> "DataFacts":
+    def of(cls, dataset: Dataset, train: Split, moments: Moments | None = None) -> "DataFacts":
+        """`moments` are those that a network already normalises by, if any."""
         return cls(
             dataset.name,
             checksum(dataset),
@@ -41,7 +45,7 @@ class DataFacts:
             dataset.class_names,
             dataset.bounds,
             len(train),
-            *(dataset.moments or input_moments(train)),
+            *(moments or dataset.moments or input_moments(train)),
             dataset.feature_names,
         )
 
@@ -65,3 +69,20 @@ class Origin:
     ball: tuple[float, str] | None = None
     noise_std: float | None = None
     hint: str | None = None
+
+
+def class_names_of(given: str | Sequence[str], count: int) -> tuple[str, ...]:
+    """The names of `count` logits: a list, text with commas, or a file with one on each line."""
+    names = given
+    if isinstance(given, str | os.PathLike):
+        if os.path.isfile(given):  # noqa: PTH113, as `Path` raises on a long list.
+            names = Path(given).read_text(encoding="utf-8-sig").strip().splitlines()
+        elif len(names := os.fspath(given).split(",")) == 1:
+            raise ValueError(f"class_names={given} is no file, and no list with commas.")
+    names = tuple(str(name).strip() for name in names)
+    if len(names) != count:
+        raise ValueError(
+            f"class_names must name each of the model's {count:,} logits, in order; it has "
+            f"{len(names):,} names."
+        )
+    return names

@@ -1,21 +1,35 @@
 """From a name or a path to a data set."""
 
 import dataclasses
+import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 from pdejax._util import checks, files, options
 from pdejax.data.dataset import Dataset, Split
 from pdejax.data.moons import moons
-from pdejax.data.readers import arrays, cifar, download, folders, images, sheet, tables, tfds
+from pdejax.data.readers import (
+    arrays,
+    cifar,
+    download,
+    folders,
+    framing,
+    idx,
+    mapped,
+    sheet,
+    tables,
+    tfds,
+)
+from pdejax.data.readers.listing import Folder
 from pdejax.data.readers.reading import Reading
 
 Source = str | os.PathLike[str] | tuple[Any, Any]
 
 ACCEPTED = (
-    "moons, cifar10, cifar100, tfds:NAME, or a path: CIFAR's files, a folder of images by class, "
-    "an .npz file, or a CSV or TSV table"
+    "moons, cifar10, cifar100, tfds:NAME, or a path: CIFAR's or MNIST's files, a folder of images "
+    "by class or with a table of labels, an .npz file, a folder of .npy files, or a CSV or TSV file"
 )
 
 
@@ -37,12 +51,18 @@ def load_dataset(
     label_column: str | int | None = None,
     image_size: int | None = None,
     max_gigabytes: float = Reading.max_gigabytes,
+    crop_share: float | None = None,
+    interpolation: str = Reading.interpolation,
+    streaming: str = "needed",
+    workers: int | None = None,
+    skip_broken: bool = False,
 ) -> Dataset:
     """Reads a data set. Images are NHWC, and stay uint8 if they are; vectors are float32.
 
     Args:
-        source: "moons", "cifar10", "cifar100", "tfds:NAME", or a path to CIFAR's files,
-            Tiny-ImageNet, a folder of images by class, an `.npz` file, or a CSV or TSV table.
+        source: "moons", "cifar10", "cifar100", "tfds:NAME", or a path to CIFAR's or MNIST's
+            files, Tiny-ImageNet, a folder of images by class or with a table of labels, an `.npz`
+            file, a folder of `.npy` files, or a CSV or TSV table.
             It may also be arrays: `(x, y)`, or `((x_train, y_train), (x_test, y_test))`.
             docs/data.md says how each is read.
         seed: Draws the half-moon points, or the stratified fifth that is the test set of a source
@@ -50,10 +70,19 @@ def load_dataset(
         label_column: A table's label column, by name or by number from 1. By default the one
             named label, class or target, else the last.
         image_size: Resizes images to so many pixels square.
-        max_gigabytes: Data that would take more memory is refused before it is read.
+        max_gigabytes: Data that would take more memory is streamed from disk if it is images, and
+            else refused before it is read.
+        crop_share: The share of an image file's shorter side that its centre crop keeps; 0
+            stretches the whole image. By default 1 above 64 pixels, and else 0.
+        interpolation: "bilinear" or "bicubic", for image files.
+        streaming: "needed" streams only past `max_gigabytes`. "auto", the default of `train`, also
+            streams past 150,000 files or 1 GB of photographs. "always" streams whatever can be.
+        workers: The threads that decode images; by default one for each core.
+        skip_broken: Whether to pass over images that cannot be read. A warning counts them.
 
     Returns:
         A `Dataset`, with `.train` and `.test` (each `.inputs` and `.labels`) and `.class_names`.
+        Streamed inputs stay on disk: choose rows of them, and read those with `np.asarray`.
 
     >>> load_dataset("moons").train.inputs.shape
     (500, 2)
@@ -61,9 +90,32 @@ def load_dataset(
     options.seed("seed", seed)
     column = None if label_column is None else str(label_column)
     reading = Reading(
-        data_seed=seed, label_column=column, image_size=image_size, max_gigabytes=max_gigabytes
+        data_seed=seed,
+        label_column=column,
+        image_size=image_size,
+        max_gigabytes=max_gigabytes,
+        crop_share=crop_share,
+        interpolation=interpolation,
+        streaming=streaming,
+        workers=workers,
+        skip_broken=skip_broken,
     )
-    return read(source, reading)
+    dataset = read(source, reading)
+    if dataset.is_streamed and streaming != "always":
+        warnings.warn(storage(dataset), stacklevel=2)
+    return dataset
+
+
+def storage(dataset: Dataset) -> str:
+    """Whether the images are in memory or on disk, as a sentence."""
+    parts = [dataset.test] if dataset.train is dataset.test else [dataset.train, dataset.test]
+    size = f"{math.ceil(sum(part.inputs.nbytes for part in parts) / 1e6):,} MB"
+    if not dataset.is_streamed:
+        return f"The images of {dataset.name} are held in memory, in {size}."
+    workers = dataset.train.inputs.workers
+    return (
+        f"The images of {dataset.name} would take {size}, and are streamed by {workers} worker(s)."
+    )
 
 
 def read(source: Source, reading: Reading) -> Dataset:
@@ -73,7 +125,7 @@ def read(source: Source, reading: Reading) -> Dataset:
             f"data must be a name, a path or a pair of arrays (x, y); got {type(source).__name__}."
         )
     located = None if isinstance(source, tuple | list) else locate(source)
-    if reading.label_column is not None and not is_table(located or ""):
+    if reading.label_column is not None and not has_table(located or ""):
         raise ValueError(f"--label_column is for tables, and {located or 'this'} is none; drop it.")
     if isinstance(source, tuple | list):
         dataset = arrays.read_arrays(source, reading)
@@ -84,8 +136,10 @@ def read(source: Source, reading: Reading) -> Dataset:
     return dataclasses.replace(dataset, source=located, reading=reading)
 
 
-def is_table(source: str | os.PathLike[str]) -> bool:
-    return os.fspath(source).lower().endswith(sheet.SUFFIXES)
+def has_table(source: str | os.PathLike[str]) -> bool:
+    """Whether `source` is a table, or a folder with one in it."""
+    paths = [Path(source), *(Path(source).iterdir() if source and Path(source).is_dir() else [])]
+    return any(path.name.lower().endswith(sheet.SUFFIXES) for path in paths)
 
 
 def _read_named(source: str | os.PathLike[str], reading: Reading) -> Dataset:
@@ -109,7 +163,12 @@ def _read_named(source: str | os.PathLike[str], reading: Reading) -> Dataset:
 def _read_path(path: Path, reading: Reading) -> Dataset:
     dataset = None
     if path.is_dir():
-        dataset = cifar.read_cifar(path, reading) or folders.read_folders(path, reading)
+        dataset = (
+            cifar.read_cifar(path, reading)
+            or idx.read_folder(path, reading)
+            or arrays.read_npy_folder(path, reading)
+            or folders.read_folders(Folder(path), reading)
+        )
     elif cifar.is_archive(path):
         dataset = cifar.read_cifar(path, reading)
     elif path.suffix.lower() == ".npz":
@@ -124,10 +183,12 @@ def _read_path(path: Path, reading: Reading) -> Dataset:
 def resized(dataset: Dataset, size: int, reading: Reading) -> Dataset:
     if not dataset.is_images:
         raise ValueError(f"--image_size is for images, and {dataset.name} has none; drop it.")
-    each = size * size * dataset.train.inputs[0, 0, 0].nbytes
-    reading.check_size(dataset.name, each * (len(dataset.train) + len(dataset.test)))
-    train, test = (
-        Split(images.resize(split.inputs, (size, size)), split.labels)
-        for split in (dataset.train, dataset.test)
-    )
+    if dataset.train.inputs.shape[1:3] == (size, size):
+        return dataset
+    splits = {f"the {part} of {dataset.name}": getattr(dataset, part) for part in ("train", "test")}
+    stored = {where: split.inputs for where, split in splits.items()}
+    inputs: list[Any] = mapped.streamed(stored, reading) or [
+        framing.resize(x, (size, size)) for x in stored.values()
+    ]
+    train, test = map(Split, inputs, (split.labels for split in splits.values()))
     return dataclasses.replace(dataset, train=train, test=test)

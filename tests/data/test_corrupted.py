@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import numpy as np
@@ -24,9 +25,14 @@ def read(folder, names=("fog", "elastic_transform"), limit=None):
     return read_corrupted(folder, names, TEST, ("n01", "n02"), limit)
 
 
+def only(sets, name, severity):
+    (block,) = sets.blocks(name, severity)
+    return block
+
+
 def test_cifar_files_hold_one_severity_after_another(arrays):
     sets = read(arrays, limit=3)
-    found = sets.get("elastic_transform", 2)
+    found = only(sets, "elastic_transform", 2)
     assert (found.inputs[:, 0, 0, 0].tolist(), found.labels.tolist()) == (
         [104, 105, 106],
         [1, 0, 0],
@@ -60,7 +66,7 @@ def test_tiny_imagenet_c_is_read_with_its_classes_mixed_and_resized(tmp_path):
         folder = tmp_path / "fog" / str(severity + 1) / f"n0{2 - number % 2}"
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 8), 40 * severity + 3 * number).save(folder / f"test_{number}.JPEG")
-    found = read(tmp_path, ("fog",), limit=4).get("fog", 3)
+    found = only(read(tmp_path, ("fog",), limit=4), "fog", 3)
     assert (found.inputs.shape, found.labels.tolist()) == ((4, 4, 4, 3), [1, 0, 1, 0])
     np.testing.assert_allclose(found.inputs[:, 0, 0, 0], [80, 83, 86, 89], atol=1)
 
@@ -72,11 +78,21 @@ def test_tiny_imagenet_c_is_read_with_its_classes_mixed_and_resized(tmp_path):
         read(tmp_path, ("fog",))
 
 
+def test_imagenet_c_is_read_in_the_folders_of_its_archives(tmp_path):
+    for severity, name in itertools.product(range(1, 6), ("n01", "n02")):
+        folder = tmp_path / "weather" / "fog" / str(severity) / name
+        folder.mkdir(parents=True)
+        Image.new("RGB", (224, 224), (40 * severity,) * 3).save(folder / f"val_{name}.JPEG")
+    test = Split(np.zeros((2, 128, 128, 3), np.uint8), np.array([0, 1]))
+    found = only(read_corrupted(tmp_path, ("fog",), test, ("n01", "n02"), None), "fog", 2)
+    assert (found.inputs.shape, found.inputs.mean()) == ((2, 128, 128, 3), 80)
+
+
 def test_the_sample_of_the_official_layout_fits_the_real_test_set(shared, cifar10):
     folder, names = shared / "data" / "samples" / "CIFAR-10-C", corruption_names(["all"])
     sets = read_corrupted(folder, names, cifar10.test, cifar10.class_names, None)
-    ours = Generated(names, cifar10.test[:20], 0).get("contrast", 4)
-    assert abs(sets.get("contrast", 4).inputs.astype(int) - ours.inputs).mean() < 1
+    ours = only(Generated(names, cifar10.test[:20], 0), "contrast", 4)
+    assert abs(only(sets, "contrast", 4).inputs.astype(int) - ours.inputs).mean() < 1
 
 
 def test_names_and_float_images():
@@ -85,6 +101,6 @@ def test_names_and_float_images():
     with pytest.raises(ValueError, match="Did you mean 'snow'"):
         corruption_names(["snwo"])
     floats = Split(np.array([0, 200 / 255], np.float32).reshape(1, 1, 2, 1), np.zeros(1, int))
-    assert Generated((), floats, 0).get("contrast", 2).inputs.ravel().tolist() == [50, 150]
+    assert only(Generated((), floats, 0), "contrast", 2).inputs.ravel().tolist() == [50, 150]
     with pytest.raises(ValueError, match="need grey or colour images"):
         Generated((), Split(np.zeros((2, 2)), np.zeros(2)), 0)

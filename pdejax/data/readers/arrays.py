@@ -1,4 +1,4 @@
-"""Images or feature vectors as arrays: in memory, or in NumPy's `.npz` files."""
+"""Images or feature vectors as arrays: in memory, or in NumPy's files."""
 
 import contextlib
 import math
@@ -6,13 +6,15 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pdejax.data.dataset import Dataset
+from pdejax.data.lazy import Lazy
+from pdejax.data.readers import mapped
 from pdejax.data.readers.reading import Reading, assemble, listed, part_name, parts_to_read
 
 _ROLES = {
@@ -25,19 +27,32 @@ _CHANNELS = (1, 3)
 
 def read_npz(path: Path, reading: Reading) -> Dataset:
     with _opened(path, reading) as file:
-        keys = _sort_keys(path, file.files)
-        chosen = parts_to_read(path, list(keys))
-        for name in chosen:
-            if len(keys[name]) < 2:
-                raise ValueError(
-                    f"{path} has {listed(list(keys[name].values()))} without its "
-                    f"{'labels' if 'inputs' in keys[name] else 'inputs'}."
-                )
-        arrays = {key: _array(path, file, key) for name in chosen for key in keys[name].values()}
-        names = next((_array(path, file, key) for key in _NAME_KEYS if key in file), None)
+        return _read_keyed(path, file.files, lambda key: _array(path, file, key), reading)
 
-    inputs = as_inputs(
-        {f"{keys[n]['inputs']} in {path}": arrays[keys[n]["inputs"]] for n in chosen}
+
+def read_npy_folder(folder: Path, reading: Reading) -> Dataset | None:
+    """From `.npy` files that are named as the arrays of an `.npz` file are, if it has any."""
+    paths = {path.stem: path for path in sorted(folder.glob("*.npy"))}
+    if not any(_role(key)[1] == "inputs" for key in paths):
+        return None
+    return _read_keyed(folder, list(paths), lambda key: map_npy(paths[key]), reading)
+
+
+def _read_keyed(
+    path: Path, available: Sequence[str], get: Callable[[str], np.ndarray], reading: Reading
+) -> Dataset:
+    keys = _sort_keys(path, available)
+    chosen = parts_to_read(path, list(keys))
+    for name in chosen:
+        if len(keys[name]) < 2:
+            raise ValueError(
+                f"{path} has {listed(list(keys[name].values()))} without its "
+                f"{'labels' if 'inputs' in keys[name] else 'inputs'}."
+            )
+    arrays = {key: get(key) for name in chosen for key in keys[name].values()}
+    names = next((get(key) for key in _NAME_KEYS if key in available), None)
+    inputs = _held_or_streamed(
+        {f"{keys[n]['inputs']} in {path}": arrays[keys[n]["inputs"]] for n in chosen}, reading
     )
     labels = [
         _as_labels(f"{keys[name]['labels']} in {path}", arrays[keys[name]["labels"]], len(x))
@@ -57,7 +72,7 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
             )
         fields["class_names"] = tuple(_as_text(names).tolist())
     parts = dict(zip(chosen, zip(inputs, labels, strict=True), strict=True))
-    return assemble(path.name, parts, reading, **fields)
+    return assemble(path.name, parts, reading, isinstance(inputs[0], Lazy), **fields)
 
 
 def read_arrays(source: Sequence[Any], reading: Reading) -> Dataset:
@@ -65,15 +80,17 @@ def read_arrays(source: Sequence[Any], reading: Reading) -> Dataset:
     pairs = {"train": source}
     if len(source) == 2 and all(isinstance(part, tuple) and len(part) == 2 for part in source):
         pairs = {"train": source[0], "test": source[1]}
-    return assemble("arrays", dict(zip(pairs, labelled(*pairs.values()), strict=True)), reading)
+    parts = dict(zip(pairs, labelled(reading, *pairs.values()), strict=True))
+    return assemble("arrays", parts, reading, isinstance(parts["train"][0], Lazy))
 
 
-def labelled(*pairs: Sequence[Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+def labelled(reading: Reading, *pairs: Sequence[Any]) -> list[tuple[Any, np.ndarray]]:
     """Each `(x, y)` with its inputs as a model takes them, and its labels as integers or text."""
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError("Give arrays as (x, y), or as ((x_train, y_train), (x_test, y_test)).")
     names = ["_train", "_test"] if len(pairs) > 1 else [""]
-    inputs = as_inputs({f"x{n}": np.asarray(x) for n, (x, _) in zip(names, pairs, strict=True)})
+    given = (x if isinstance(x, np.memmap) else np.asarray(x) for x, _ in pairs)
+    inputs = _held_or_streamed({f"x{n}": x for n, x in zip(names, given, strict=True)}, reading)
     found = []
     for name, x, (_, y) in zip(names, inputs, pairs, strict=True):
         labels = np.asarray(y)
@@ -86,8 +103,7 @@ def labelled(*pairs: Sequence[Any]) -> list[tuple[np.ndarray, np.ndarray]]:
 def read_inputs(path: Path, reading: Reading) -> tuple[str, np.ndarray]:
     """Where the inputs of an `.npy` or `.npz` file are, and those inputs as they are stored."""
     if path.suffix.lower() == ".npy":
-        reading.check_size(path, path.stat().st_size)
-        return str(path), np.array(map_npy(path))
+        return str(path), map_npy(path)
     with _opened(path, reading) as file:
         found = [key for key in file.files if _role(key)[1] == "inputs" or len(file.files) == 1]
         if len(found) != 1:
@@ -103,6 +119,15 @@ def map_npy(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise ValueError(f"{path} is truncated or not a plain .npy file ({error}).") from error
+
+
+def _held_or_streamed(arrays: dict[str, np.ndarray], reading: Reading) -> Sequence[Any]:
+    if on_disk := [array for array in arrays.values() if isinstance(array, np.memmap)]:
+        shaped = {where: channels_last(where, array) for where, array in arrays.items()}
+        if all(x.ndim == 4 for x in shaped.values()) and (lazy := mapped.streamed(shaped, reading)):
+            return lazy
+        reading.check_size(next(iter(arrays)), sum(array.nbytes for array in on_disk))
+    return as_inputs({w: np.array(x) if on_disk else x for w, x in arrays.items()})
 
 
 def as_inputs(arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -122,13 +147,19 @@ def as_inputs(arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
 
 def arranged(where: str, array: np.ndarray) -> np.ndarray:
     """Finite numbers as `[N, features]` or NHWC."""
+    shaped = channels_last(where, array)
+    if array.dtype.kind == "f":
+        _check_finite(where, array, "NaN or infinity")
+    return shaped
+
+
+def channels_last(where: str, array: np.ndarray) -> np.ndarray:
+    """A view of numbers as `[N, features]` or NHWC. It reads none of them."""
     if array.dtype.kind not in "biuf" or not 1 <= array.ndim <= 4 or array.size == 0:
         raise ValueError(
             f"{where} must hold feature vectors or images, as numbers; "
             f"it is {array.dtype} of shape {array.shape}."
         )
-    if array.dtype.kind == "f":
-        _check_finite(where, array, "NaN or infinity")
     if array.ndim in (1, 3):
         return array[..., None]
     if array.ndim == 2:

@@ -1,84 +1,102 @@
 """Folders of images by class, and Tiny-ImageNet's own layout."""
 
-import math
-import re
 import warnings
 from pathlib import Path
 
 from pdejax.data.dataset import Dataset
-from pdejax.data.readers import images
-from pdejax.data.readers.reading import Reading, assemble, listed, part_name, parts_to_read
-
-# The class of each file, in the order of reading.
-Labelled = dict[Path, str]
+from pdejax.data.readers import label_tables, listing
+from pdejax.data.readers.images import Labelled, read_labelled
+from pdejax.data.readers.listing import Folder
+from pdejax.data.readers.reading import Reading, listed, part_in, part_name, parts_to_read
 
 _ANNOTATIONS = Path("val", "val_annotations.txt")
+_LAYOUTS = "Lay the images out as train/CLASS/ and test/CLASS/, or as CLASS/ alone"
 
 
-def read_folders(folder: Path, reading: Reading) -> Dataset | None:
-    """The data set in `folder`, or None if it has no folders with images."""
-    folders = _subfolders(folder)
-    if (folder / _ANNOTATIONS).is_file() and (folder / "wnids.txt").is_file():
-        return _read("tiny-imagenet", _tiny_imagenet(folder), reading, "tiny-imagenet")
-    if len(folders) == 1 and _part_of(folders[0]) is None:  # As an archive unpacks.
-        return read_folders(folders[0], reading)
-    if not any(images.is_image(file) for inner in folders for file in images.files_under(inner)):
+def read_folders(folder: Folder, reading: Reading) -> Dataset | None:
+    """The data set in `folder`, or None if it has no images."""
+    if all(Path(folder.path, name).is_file() for name in (_ANNOTATIONS, "wnids.txt")):
+        names = dict.fromkeys(("name", "benchmark"), "tiny-imagenet")
+        return read_labelled(folder.path, _tiny_imagenet(folder), reading, **names)
+    inner, tables = folder.folders, label_tables.tables_in(folder)
+    with_images = [each for each in inner if each.has_images()]
+    found = _parts(inner)
+    # Folders such as `train` and `test_images` are no classes, and one folder is not either.
+    has_classes = found or len([each for each in with_images if not part_in(each.name)]) > 1
+    if tables and (reading.label_column is not None or not has_classes):
+        if parts := label_tables.read_labels(folder, tables, reading):
+            return read_labelled(folder.path, parts, reading)
+        if reading.label_column is not None:
+            raise ValueError(f"No column of {listed(tables)} names the images in {folder}.")
+    if len(inner) == 1 and part_in(inner[0].name) is None:  # As an archive unpacks.
+        return read_folders(inner[0], reading)
+    if not with_images:
         return None
-    found = _parts(folders) or {"train": folder}
-    chosen = parts_to_read(folder, list(found))
-    return _read(folder.name, {name: _by_class(found[name]) for name in chosen}, reading)
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in images.entries(folder) if path.is_dir()]
-
-
-def _part_of(folder: Path) -> str | None:
-    """The part that a name such as `train` or `test_set` means."""
-    return next(
-        filter(None, map(part_name, re.findall("[a-zA-Z][a-z]+|[A-Z]+", folder.name))), None
-    )
-
-
-def _parts(folders: list[Path]) -> dict[str, Path]:
-    """Those of train, test and val that have folders by class. A class of trains has none."""
-    found: dict[str, Path] = {}
-    unused = []
-    for folder in folders:
-        name, inner = _part_of(folder), _subfolders(folder)
-        if len(inner) == 1 and _part_of(inner[0]) == name:  # Such as train/train.
-            folder, inner = inner[0], _subfolders(inner[0])
-        if name is None or [path.name for path in inner] in ([], ["images"]):
-            unused.append(folder)
-        elif found.setdefault(name, folder) != folder:
-            raise ValueError(f"{found[name]} and {folder} are both a {name} part; keep one.")
-    if found and unused:
+    if not found:
+        _check_classes(folder, tables if has_classes else [])
+    elif unused := [each for each in inner if each not in found.values()]:
         warnings.warn(f"Left out, as no part with classes: {listed(unused)}.", stacklevel=2)
-    return found
+    found = {name: _unwrapped(part) for name, part in found.items()} or {"train": folder}
+    chosen = parts_to_read(folder, list(found))
+    return read_labelled(folder.path, {name: _by_class(found[name]) for name in chosen}, reading)
 
 
-def _by_class(folder: Path) -> Labelled:
+def _unwrapped(part: Folder) -> Folder:
+    """Such as train/train."""
+    nested = len(part.folders) == 1 and part_in(part.folders[0].name) == part_in(part.name)
+    return part.folders[0] if nested else part
+
+
+def _parts(folders: list[Folder]) -> dict[str, Folder]:
+    """Those of train, test and val that have folders by class. A class of trains has none."""
+    found: dict[str, Folder] = {}
+    for folder in folders:
+        name = part_in(folder.name)
+        if name is None or [f.name for f in _unwrapped(folder).folders] in ([], ["images"]):
+            continue
+        if found.setdefault(name, folder) is not folder:
+            raise ValueError(f"{found[name]} and {folder} are both a {name} part; keep one.")
+    is_class = len(folders) > len(found) == 1 and "train" not in found  # Such as `valid`.
+    return {} if is_class and not any(part_in(f.name) == "train" for f in folders) else found
+
+
+def _check_classes(folder: Folder, tables: list[str]) -> None:
+    """The folders in `folder` are about to become classes, and may be meant otherwise."""
+    named = {part_in(inner.name): inner for inner in folder.folders}
+    if "train" in named and (other := named.get("test") or named.get("val")):
+        raise ValueError(
+            f"{named['train']} and {other} are named as parts, but have no folders by class. "
+            f"{_LAYOUTS}, or put a table of file names and labels beside them."
+        )
+    for inner in folder.folders:
+        if part_name(inner.name) in ("test", "val") and len(folder.folders) > 2:
+            warnings.warn(f"{inner} is read as a class, not as a part of the data.", stacklevel=2)
+    if tables := [path for path in tables if not path.lower().endswith(".txt")]:
+        warnings.warn(
+            f"The classes are the folders in {folder}. To take them from {listed(tables)} "
+            "instead, give --label_column.",
+            stacklevel=2,
+        )
+
+
+def _by_class(folder: Folder) -> Labelled:
     found: Labelled = {}
     strays = []
-    for path in images.entries(folder):
-        if not path.is_dir():
-            if images.is_image(path):
-                raise ValueError(f"{path} is in no class's folder; move it into one, or away.")
-            continue
-        parts = [p for p in (path, *_subfolders(path)) if part_name(p.name) in ("test", "val")]
-        if parts:
-            raise ValueError(
-                f"{parts[0]} is named as a part, but lies where classes do. Lay the images out as "
-                "train/CLASS/ and test/CLASS/, or as CLASS/ alone."
-            )
-        files = images.files_under(path)
-        found |= {file: path.name for file in files if images.is_image(file)}
-        strays += [file for file in files if not images.is_image(file)] if files else [path]
-    images.warn_of_strays(strays)
+    for file in folder.files:
+        if file.is_image:
+            raise ValueError(f"{file.path} is in no class's folder; move it into one, or away.")
+    for inner in folder.folders:
+        for part in inner.folders:
+            if part_name(part.name) in ("test", "val"):
+                raise ValueError(f"{part} is named as a part, but lies in a class. {_LAYOUTS}.")
+        files = inner.walk()
+        found |= {file: inner.name for file in files if file.is_image}
+        strays += [file.path for file in files if not file.is_image] if files else [inner.path]
+    listing.warn_of_strays(strays)
     if not found:
         raise ValueError(f"{folder} holds no image.")
-    inner = [{path.name for path in _subfolders(each)} for each in _subfolders(folder)]
-    if len(shared := set.intersection(*inner)) > 1:
+    below = [{each.name for each in inner.folders} for inner in folder.folders]
+    if len(shared := set.intersection(*below)) > 1:
         warnings.warn(
             f"The classes are the folders in {folder}, not the {listed(sorted(shared))} in each.",
             stacklevel=2,
@@ -86,19 +104,18 @@ def _by_class(folder: Path) -> Labelled:
     return found
 
 
-def _tiny_imagenet(folder: Path) -> dict[str, Labelled]:
+def _tiny_imagenet(root: Folder) -> dict[str, Labelled]:
     """Its `test` has no labels, so `val` is the test set. Classes are named by WordNet ID."""
+    folder = Path(root.path)
     classes = sorted((folder / "wnids.txt").read_text(encoding="utf-8-sig").split())
     train: Labelled = {}
     for name in classes:
         inner = folder / "train" / name
-        files = filter(images.is_image, images.files_under(inner) if inner.is_dir() else [])
-        before = len(train)
-        train |= dict.fromkeys(files, name)
-        if len(train) == before:
+        if not (inner.is_dir() and (files := Folder(inner).images())):
             raise ValueError(f"{inner} holds no image, although wnids.txt lists it.")
+        train |= dict.fromkeys(files, name)
     # By name, since people often sort these files into folders by class.
-    files_by_name = {f.name: f for f in images.files_under(folder / "val") if images.is_image(f)}
+    files_by_name = {file.name: file for file in Folder(folder / "val").images()}
     path, test = folder / _ANNOTATIONS, {}
     for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
         if line.strip():
@@ -110,16 +127,3 @@ def _tiny_imagenet(folder: Path) -> dict[str, Labelled]:
     if files_by_name:
         raise ValueError(f"{path} has no line for {listed(list(files_by_name))}.")
     return {"train": train, "val": test}
-
-
-def _read(
-    name: str, parts: dict[str, Labelled], reading: Reading, benchmark: str | None = None
-) -> Dataset:
-    paths = [path for part in parts.values() for path in part]
-    shape = images.common_shape(paths, reading)
-    reading.check_size(name, len(paths) * math.prod(shape))
-    read = {
-        key: (images.read_images(list(part), shape), list(part.values()))
-        for key, part in parts.items()
-    }
-    return assemble(name, read, reading, benchmark=benchmark)

@@ -1,17 +1,24 @@
 """What every reader shares: the user's options, the size limit, and the numbering of classes."""
 
 import dataclasses
+import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pdejax._util import checks, options
+from pdejax._util import checks, devices, options
 from pdejax._util.options import option
-from pdejax.data.dataset import Dataset, Split, hold_out_rows, sample
+from pdejax.data.dataset import Dataset, Split, hold_out_rows, sample, warn_of_skipped
+from pdejax.data.lazy import Lazy, Source
 
 _TEST_SHARE = 0.2
+_LARGEST_SMALL = 64  # The side of Tiny-ImageNet's images.
+# Beyond these, reading everything first would keep the user waiting for minutes.
+_MOST_FILES, _MOST_PHOTOGRAPH_BYTES = 150_000, 1e9
+_FEWEST_IN_MEMORY = 16  # A stream holds at least a batch.
 _NO_CLASS = ("-", "na", "n/a", "nan", "none", "null")
 _PART_NAMES = {
     "train": "train",
@@ -24,7 +31,12 @@ _PART_NAMES = {
 }
 
 # Inputs, and labels as the source has them: numbers or text.
-Part = tuple[np.ndarray, Any]
+Part = tuple[Any, Any]
+
+
+def _share(name: str, value: float) -> None:
+    if value != 0:
+        options.rate(name, value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,22 +54,69 @@ class Reading:
     image_size: int | None = option(
         None, "Resize images to so many pixels square.", check=checks.count
     )
-    max_gigabytes: float = option(
-        8.0, "Refuse data that would take more memory.", check=checks.positive
+    crop_share: float | None = option(
+        None,
+        "The share of an image file's shorter side that its centre crop keeps; 0 stretches the "
+        "whole image. By default 1 above 64 pixels, and else 0.",
+        check=_share,
     )
+    interpolation: str = option(
+        "bilinear", "How image files are resized.", choices=("bilinear", "bicubic")
+    )
+    max_gigabytes: float = option(
+        8.0,
+        "Data that would take more memory is streamed from disk, or refused if it cannot be.",
+        check=checks.positive,
+    )
+    streaming: str = option(
+        "auto",
+        "When images stay on disk. 'needed' is past --max_gigabytes, and 'auto' also past 150,000 "
+        "files or 1 GB of photographs.",
+        choices=("auto", "needed", "always"),
+    )
+    workers: int | None = option(
+        None, "Threads that decode images; by default one for each core.", check=checks.count
+    )
+    skip_broken: bool = option(False, "Pass over images that cannot be read, and count them.")
+
+    def streams(self, shape: Sequence[int], itemsize: int = 1, from_files: bool = False) -> bool:
+        """Whether an NHWC array of this shape is to stay on disk."""
+        num_bytes = math.prod(shape) * itemsize
+        is_large = (from_files and shape[0] > _MOST_FILES) or (
+            is_photograph(shape[1:]) and num_bytes > _MOST_PHOTOGRAPH_BYTES
+        )
+        chosen = {"auto": is_large, "needed": False, "always": True}[self.streaming]
+        return chosen or not self.fits(num_bytes)
+
+    def lazy(self, source: Source) -> Lazy:
+        workers = self.workers or devices.num_cores()
+        return Lazy(source, np.arange(len(source)), workers, self.skip_broken)
+
+    def fits(self, num_bytes: float) -> bool:
+        return num_bytes <= self.max_gigabytes * 1e9
 
     def check_size(self, where: object, num_bytes: float) -> None:
-        if num_bytes > self.max_gigabytes * 1e9:
+        if not self.fits(num_bytes):
             raise ValueError(
                 f"{where} would take {num_bytes / 1e9:.3g} GB of memory, past the limit of "
-                f"{self.max_gigabytes:g} GB. Use fewer examples, shrink image files with "
-                "--image_size, or raise --max_gigabytes."
+                f"{self.max_gigabytes:g} GB. Use fewer examples, lower any --image_size, or raise "
+                "--max_gigabytes. Images in files of their own or in .npy files have no limit."
             )
+
+
+def is_photograph(shape: Sequence[int]) -> bool:
+    """Whether inputs of this shape are images large enough to be cropped as photographs are."""
+    return len(shape) == 3 and min(shape[:2]) > _LARGEST_SMALL
 
 
 def part_name(text: str) -> str | None:
     """The part (train, test or val) that `text` is a usual spelling of, if any."""
     return _PART_NAMES.get(text.lower())
+
+
+def part_in(name: str) -> str | None:
+    """The part that a name such as `train` or `test_set` means."""
+    return next(filter(None, map(part_name, re.findall("[a-zA-Z][a-z]+|[A-Z]+", name))), None)
 
 
 def parts_to_read(where: object, available: Sequence[str]) -> list[str]:
@@ -73,14 +132,25 @@ def parts_to_read(where: object, available: Sequence[str]) -> list[str]:
     return ["train", *[name for name in ("test", "val") if name in available][:1]]
 
 
-def assemble(name: str, parts: Mapping[str, Part], reading: Reading, **fields: Any) -> Dataset:
+def assemble(
+    name: str, parts: Mapping[str, Part], reading: Reading, streams: bool = False, **fields: Any
+) -> Dataset:
     """Numbers the classes alike in all parts, and splits off a test part if there is none.
 
     Args:
         parts: As `parts_to_read` orders them.
+        streams: Whether lazy inputs stay so. Otherwise they are read here.
         fields: Of the `Dataset`. With `class_names`, the labels are class numbers already.
     """
     inputs, labels = zip(*parts.values(), strict=True)
+    if streams:
+        batch = _FEWEST_IN_MEMORY * inputs[0][:1].nbytes
+        Reading(max_gigabytes=max(8.0, reading.max_gigabytes)).check_size(
+            f"A batch of {name}", batch
+        )
+    elif isinstance(inputs[0], Lazy):
+        reading.check_size(name, sum(x.nbytes for x in inputs))
+        inputs, labels = zip(*map(_loaded, inputs, labels), strict=True)
     if len({x.shape[1:] for x in inputs}) > 1:
         raise ValueError(
             f"The parts of {name} differ in shape: {' and '.join(str(x.shape) for x in inputs)}."
@@ -102,6 +172,12 @@ def assemble(name: str, parts: Mapping[str, Part], reading: Reading, **fields: A
     return dataset
 
 
+def _loaded(inputs: Lazy, labels: Any) -> Part:
+    images, whole = inputs.load()
+    warn_of_skipped(inputs, whole)
+    return (images, labels) if whole.all() else (images[whole], np.asarray(labels)[whole])
+
+
 def _doubts(dataset: Dataset) -> Iterator[str]:
     """What is valid, and yet more often a mistake than not."""
     names, train, test = np.array(dataset.class_names), dataset.train, dataset.test
@@ -112,11 +188,15 @@ def _doubts(dataset: Dataset) -> Iterator[str]:
     odd = (odd & (counts < counts.max() / 2)) | ((counts == 1) & (counts.mean() >= 5))
     if odd.any():
         yield f"has few examples of {listed(names[odd].tolist())}, which may be a gap in its labels"
-    small, large = sorted(np.quantile(abs(sample(s)[:500]), 0.95) for s in (train, test))
+    few = [sample(s, 32) if dataset.is_streamed else sample(s)[:500] for s in (train, test)]
+    small, large = sorted(np.quantile(abs(inputs), 0.95) for inputs in few)
     if large > 20 * small > 0 and len(test) > 2:
         yield f"reaches {small:.2g} in one part and {large:.2g} in the other; scale them alike"
-    if train.inputs.dtype == np.uint8 and (peak := train.inputs.max()) <= 16:
-        yield f"is very dark, with levels up to {peak} of 255; stretch them to the full range"
+    if dataset.bounds == (0, 1):
+        seen = few[0] if dataset.is_streamed else train.inputs
+        peak = float(seen.max()) * (1 if seen.dtype == np.uint8 else 255)
+        if peak <= 16:
+            yield f"is very dark, with levels up to {peak:.3g} of 255; stretch them to fill that"
 
 
 def _number_classes(name: str, labels: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:

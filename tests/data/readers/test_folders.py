@@ -40,6 +40,7 @@ def half_clear():
         ("clear.png", half_clear(), np.vstack([PIXELS[:2], np.full((2, 6, 3), 255)])),
         ("ink.JPG", (Image.fromarray(PIXELS).convert("CMYK"), {"quality": 100}), PIXELS),
         ("turned.png", turned(), PIXELS),
+        ("turned.tif", turned(), PIXELS),
         ("turned.jpeg", (turned()[0], turned()[1] | {"quality": 100, "subsampling": 0}), PIXELS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -68,18 +69,54 @@ def test_parts_are_known_by_any_usual_name(parts, tmp_path):
     assert pdejax.load_dataset(tmp_path).class_names == ("a", "b")
 
 
-@pytest.mark.parametrize(
-    "files", [("a/1.png", "b/1.png", "test/1.png"), ("a/train/1.png", "a/test/1.png", "b/1.png")]
-)
-def test_a_part_never_becomes_a_class(files, tmp_path):
-    write(tmp_path, *files)
+def test_a_part_never_becomes_a_class_in_silence(tmp_path):
+    write(tmp_path, *(f"{name}/{i}.png" for name in ("a", "b", "test") for i in range(5)))
+    with pytest.warns(UserWarning, match="test is read as a class"):
+        pdejax.load_dataset(tmp_path)
+    shutil.move(tmp_path / "test", tmp_path / "a")
     with pytest.raises(ValueError, match="test is named as a part"):
         pdejax.load_dataset(tmp_path)
 
 
-def test_trains_may_be_a_class(tmp_path):
-    write(tmp_path, *(f"{name}/{i}.png" for name in ("train", "bus") for i in range(5)))
-    assert pdejax.load_dataset(tmp_path).class_names == ("bus", "train")
+@pytest.mark.parametrize("names", [("bus", "train"), ("invalid", "valid"), ("control", "test")])
+def test_a_class_may_have_the_name_of_a_part(names, tmp_path):
+    write(tmp_path, *(f"{name}/{i}.png" for name in names for i in range(5)))
+    assert pdejax.load_dataset(tmp_path).class_names == names
+
+
+def test_parts_without_labels_are_no_classes(tmp_path):
+    write(tmp_path, *(f"{name}_images/{i}.png" for name in ("train", "test") for i in range(5)))
+    with pytest.raises(ValueError, match="named as parts, but have no folders by class"):
+        pdejax.load_dataset(tmp_path)
+
+
+def test_a_class_that_is_a_dangling_link_is_an_error(tmp_path):
+    write(tmp_path, "a/1.png", "b/1.png")
+    (tmp_path / "c").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ValueError, match=r"c is a link to .*unmounted, which does not exist"):
+        pdejax.load_dataset(tmp_path)
+
+
+def test_huge_photographs_get_a_working_size(tmp_path):
+    for name in ("train/a", "train/b", "test/a"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("RGB", (4000, 3000), "teal").save(tmp_path / name / "1.jpg")
+    with pytest.warns(UserWarning, match="are 4000×3000; all are resized to 224×224"):
+        assert pdejax.load_dataset(tmp_path).train.inputs.shape == (2, 224, 224, 3)
+
+
+def test_a_photograph_keeps_its_centre_and_a_small_image_is_stretched(tmp_path):
+    stripes = np.repeat(np.uint8([0, 0, 200, 200, 0, 0]), 50)[None].repeat(100, 0)
+    for name in ("train/a", "train/b", "test/a"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(stripes).save(tmp_path / name / "1.png")
+
+    def mean(**options):
+        return pdejax.load_dataset(tmp_path, **options).test.inputs.mean()
+
+    assert mean(image_size=100) == 200
+    assert mean(image_size=100, crop_share=0) == pytest.approx(200 / 3, abs=1)
+    assert mean(image_size=60) == pytest.approx(200 / 3, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -60,12 +60,15 @@ def test_prepared_data_comes_in_its_own_order_and_an_unlabelled_test_gives_way(t
     np.testing.assert_array_equal(dataset.test.labels, np.arange(20, 30) % 3)
     assert dataset.class_names == ("cat", "dog", "owl")
     assert "tensorflow" not in sys.modules
-    assert pdejax.load_dataset("tfds:tiny_pictures", image_size=2).test.inputs.shape == (
-        10,
-        2,
-        2,
-        3,
-    )
+    small = pdejax.load_dataset("tfds:tiny_pictures", image_size=2)
+    assert small.test.inputs.shape == (10, 2, 2, 3)
+
+
+def test_streamed_records_are_those_in_memory(tfds):
+    dataset = pdejax.load_dataset("tfds:tiny_pictures", streaming="always", workers=3)
+    assert dataset.is_streamed
+    np.testing.assert_array_equal(dataset.train.inputs[3:], IMAGES[3:20])
+    np.testing.assert_array_equal(dataset.train.labels, np.arange(20) % 3)
 
 
 @pytest.mark.parametrize(
