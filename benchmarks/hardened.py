@@ -1,13 +1,15 @@
 """Two small adversarially trained networks that others published, from their PyTorch weights."""
 
 import functools
-import gzip
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from pdejax.data.readers.idx import read_idx
+from pdejax.data.readers.reading import Reading
 
 Layers = list[tuple[np.ndarray, np.ndarray]]  # Each one's weight and bias, in PyTorch's layout.
 
@@ -24,10 +26,10 @@ def read_layers(path: Path) -> Layers:
 
 def read_mnist(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     images, labels = (
-        np.frombuffer(gzip.decompress((folder / f"t10k-{name}-ubyte.gz").read_bytes()), np.uint8)
+        read_idx(folder / f"t10k-{name}-ubyte.gz", Reading())
         for name in ("images-idx3", "labels-idx1")
     )
-    return images[16:].reshape(-1, 28, 28, 1), labels[8:].astype(np.int32)
+    return images[..., None], labels.astype(np.int32)
 
 
 def in_jax(layers: Layers) -> jax.tree_util.Partial:

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import jax
-import numpy as np
-
+import pdejax
 from pdejax.models import Builtin, Weights
 
 NETWORK = Builtin(
@@ -18,19 +16,4 @@ NETWORK = Builtin(
 
 
 def read_weights(path: Path) -> Weights:
-    torch, layers = np.load(path), {"stem": ("conv1", "bn1")}
-    for stage, block in np.ndindex(3, 3):
-        for ours, theirs in (("a", 1), ("b", 2)):
-            prefix = f"layer{stage + 1}.{block}"
-            names = (f"{prefix}.conv{theirs}", f"{prefix}.bn{theirs}")
-            layers[f"stage{stage}_block{block}_{ours}"] = names
-    params = {"head": {"kernel": torch["linear.weight"].T, "bias": torch["linear.bias"]}}
-    stats = {}
-    for name, (conv, norm) in layers.items():
-        params[name] = {
-            "kernel": torch[f"{conv}.weight"].transpose(2, 3, 1, 0),
-            "scale": torch[f"{norm}.weight"],
-            "bias": torch[f"{norm}.bias"],
-        }
-        stats[name] = {"mean": torch[f"{norm}.running_mean"], "var": torch[f"{norm}.running_var"]}
-    return jax.tree.map(np.ascontiguousarray, Weights(params, stats))
+    return pdejax.load_pretrained(path, mean=NETWORK.mean, std=NETWORK.std).weights

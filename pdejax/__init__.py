@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pdejax.methods.method import Method
     from pdejax.models.diffusion import DiffusionBlock
     from pdejax.models.model import Model
+    from pdejax.models.pretrained import load_pretrained
     from pdejax.pde.coverage import coverage_loss
     from pdejax.pde.heat import heat_loss
     from pdejax.pde.laplacian import (
@@ -56,6 +57,7 @@ __all__ = [
     "hutchinson_laplacian",
     "load_dataset",
     "load_model",
+    "load_pretrained",
     "method_loss",
     "min_distance",
     "pgd",
@@ -77,6 +79,7 @@ _MODULES = {
     "methods.method": ["Method"],
     "models.diffusion": ["DiffusionBlock"],
     "models.model": ["Model"],
+    "models.pretrained": ["load_pretrained"],
     "pde.coverage": ["coverage_loss"],
     "pde.heat": ["heat_loss"],
     "pde.laplacian": [

@@ -1,5 +1,6 @@
 """Starts one network from the weights of another."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,3 +30,13 @@ def transferred(
             raise ValueError(f"{'/'.join(path)} {there} there, and {here} here")
     transferred: Weights = trees.updated(fresh, taken)
     return transferred
+
+
+def copied_out(fresh: Weights, plain: Weights) -> dict[trees.Path, np.ndarray]:
+    """The leaves of a plain network, once for each member and each branch that `fresh` has."""
+    leaves = trees.by_path(plain)
+    originals = {
+        path: tuple(re.sub(r"_branch\d+", "", n) for n in path if not n.startswith("members_"))
+        for path in trees.by_path(fresh)
+    }
+    return {path: leaves[original] for path, original in originals.items() if original in leaves}
