@@ -16,6 +16,8 @@ from pdejax.training.loop import BASE_HINT, Diverged
 # Options that format 1 lacked count only if they are set, so that its folders keep their names.
 _LATER_OPTIONS = {
     **dict.fromkeys(("custom_method", "init", "class_weights", "keep_best")),
+    **dict.fromkeys(("crop_share", "crop_area")),
+    "interpolation": "bilinear",
     "label_smoothing": 0.0,
     "robust_checks": 10,
     "ema_decay": 0.0,
@@ -57,5 +59,6 @@ def natural_twin(config: Config) -> Config:
 def natural_folder(natural: Config, parent: Path) -> Path:
     """Named by the run's settings, so that just those that agree on them share it."""
     flat = natural.flat() | {"data": None}
+    flat = {k: v for k, v in flat.items() if k not in ("streaming", "workers", "skip_broken")}
     settings = json.dumps({k: v for k, v in flat.items() if _LATER_OPTIONS.get(k, ...) != v})
     return parent / f"natural_{flat['model']}_{zlib.crc32(settings.encode()):08x}"

@@ -9,17 +9,18 @@ from pdejax._util import hosts
 from pdejax._util import options as _options
 from pdejax._util.types import PyTree
 from pdejax.api.inputs import Data, open_dataset, reading_options
-from pdejax.data import Dataset, scale
-from pdejax.data.readers.reading import listed
+from pdejax.data import Dataset, scale, sources
+from pdejax.data.readers.reading import Reading, listed
 from pdejax.kernels import native
 from pdejax.methods import CUSTOM, Method, kind_of, name_of
 from pdejax.models.classifier import Classifier
+from pdejax.models.pretrained import Pretrained, is_pretrained, load_pretrained
 from pdejax.reporting import tables
 from pdejax.runs import train as folders
 from pdejax.runs.config import OPTIONS, Config
 from pdejax.runs.folder import Run
 from pdejax.runs.loading import restore
-from pdejax.runs.presets import make_config
+from pdejax.runs.presets import is_fine_tuning, make_config
 from pdejax.runs.stages import Stages
 from pdejax.training.journal import Journal, Line
 
@@ -65,8 +66,9 @@ def train(
         data: Whatever `load_dataset` takes, or its result. Of arrays `(x, y)`, a fifth is kept
             aside as the test set.
         method: A method's name, or an instance of a `Method` subclass.
-        model: A Linen, NNX or Equinox module, a `Model`, or the name of one of our networks. By
-            default it is the preset's network.
+        model: A Linen, NNX or Equinox module, a `Model`, the name of one of our networks, or
+            the result of `load_pretrained`, which is then fine-tuned. By default it is the
+            preset's network.
         workdir: A folder for checkpoints and the log. The same call then resumes, and an option
             that it leaves out comes from the folder. Without a folder nothing is written.
         optimizer: "sgd", "adam", "muon", or any Optax transformation. By default the preset's.
@@ -85,9 +87,14 @@ def train(
     chosen = {"model": model, "optimizer": optimizer}
     given = options | {name: value for name, value in chosen.items() if value is not None}
     stored = Run.find(workdir)
-    dataset = open_dataset(data, reading_options(given), stored.config.reading if stored else None)
+    pretrained, given = _pretrained(given, stored)
+    usual = stored.config.reading if stored else _framing(pretrained, given)
+    dataset = open_dataset(data, reading_options(given), usual)
+    # The folder keeps the choice that was made, so that a resumed run makes the same.
     given |= dataclasses.asdict(dataset.reading)
-    config = make_config(dataset, method=method, **_inherited(stored, method, given) | given)
+    given["streaming"] = "always" if dataset.is_streamed else "needed"
+    inherited = _inherited(stored, method, given)
+    config = make_config(dataset, method=method, pretrained=pretrained, **inherited | given)
 
     def describe() -> None:
         scale.warn_if_uneven(dataset)
@@ -105,15 +112,42 @@ def train(
     return Trained(dataclasses.replace(fn, origin=origin), history, run)
 
 
+def _pretrained(
+    given: dict[str, Any], stored: Run | None
+) -> tuple[Pretrained | None, dict[str, Any]]:
+    """The pretrained weights among the options, and those options with them as `init`."""
+    for name in ("model", "init"):
+        value: Any = given.get(name)
+        if isinstance(value, Pretrained) or is_pretrained(value):
+            if name == "model" and given.get("init"):
+                raise ValueError("model and init both give weights to start from; drop one.")
+            rest = {k: v for k, v in given.items() if k != name}
+            if stored is not None and not isinstance(value, Pretrained):  # It may need none now.
+                return None, rest | {"init": value}
+            loaded = value if isinstance(value, Pretrained) else load_pretrained(value)
+            return loaded, {"model": loaded.model} | rest | {"init": loaded.source}
+    return None, given
+
+
+def _framing(pretrained: Pretrained | None, given: dict[str, Any]) -> Reading | None:
+    """Pretrained weights say how to read images for them, and so do their fine-tuned runs."""
+    lender = given.get("init") or given.get("base_run")
+    if pretrained is None and not is_fine_tuning(lender):
+        return None
+    source = pretrained or Run.open(lender or "").config
+    names = ("image_size", "crop_share", "interpolation")
+    return Reading(**{name: getattr(source, name) for name in names})
+
+
 def _inherited(stored: Run | None, method: str | Method, given: dict[str, Any]) -> dict[str, Any]:
     """The options that come from the folder's own run, or else from the run of `init`."""
     if stored is None:
-        source = Run.open(given["init"]).config if given.get("init") else None
+        init = given.get("init")
+        source = Run.open(init).config if init and not is_pretrained(init) else None
         if source is None or ("model" in given and not isinstance(given["model"], str)):
             return {}
-        return {"model": source.model} | (
-            {} if source.has_own_model else {"activation": source.activation}
-        )
+        names = {"model", "activation"} - source.idle_options().keys()
+        return {name: getattr(source, name) for name in names}
 
     config, flat = stored.config, stored.config.flat()
     name = method if isinstance(method, str) else name_of(method)
@@ -176,6 +210,7 @@ def _description(dataset: Dataset, config: Config) -> str:
     return (
         f"{dataset.name}: {len(dataset.train):,} training and {len(dataset.test):,} test examples "
         f"of {shape} values.\n"
-        f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.\n"
+        + (f"{sources.storage(dataset)}\n" if dataset.is_images else "")
+        + f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.\n"
         f"In input units: {', '.join(settings)}."
     )

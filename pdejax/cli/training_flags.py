@@ -29,7 +29,10 @@ def preset(default: str) -> Flag:
 
 
 def audit(default: str) -> Flag:
-    about = "The audit's level: 'standard' has AutoAttack's budgets, and 'quick' a twentieth."
+    about = (
+        "The audit's level: 'standard' has AutoAttack's budgets, 'adaptive' is as strong at a "
+        "fraction of the cost, and 'quick' is for tuning."
+    )
     return Flag("audit", str, about, (*LEVELS, "none"), default)
 
 

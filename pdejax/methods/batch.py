@@ -13,7 +13,7 @@ from jax import lax
 from pdejax._util import devices, keys
 from pdejax._util.losses import cross_entropy
 from pdejax._util.types import Bounds, PyTree, Scalar
-from pdejax.data.augment import crop_and_flip
+from pdejax.data.augment import crop_and_flip, resized_crop_and_flip
 
 
 class Examples(NamedTuple):
@@ -23,6 +23,7 @@ class Examples(NamedTuple):
         stored: The inputs as they were given: floats, or 8-bit images.
         crop_padding: None if the stage neither crops nor flips.
         following: Maps an array with a row for each example to the rows of the next examples.
+        crop_area: The least area of a random resized crop, if that replaces the shift.
     """
 
     stored: jax.Array
@@ -30,12 +31,16 @@ class Examples(NamedTuple):
     row_keys: jax.Array
     crop_padding: int | None = None
     following: Callable[[jax.Array], jax.Array] = lambda rows: jnp.roll(rows, -1, 0)
+    crop_area: float | None = None
 
     def inputs(self, view: int = 0) -> jax.Array:
         """As stored. If the stage augments, each view has its own crop and flip."""
         if self.crop_padding is None or self.stored.ndim != 4:
             return self.stored
-        return crop_and_flip(keys.fold(self.row_keys, 3 * view), self.stored, self.crop_padding)
+        crop_keys = keys.fold(self.row_keys, 3 * view)
+        if self.crop_area is not None:
+            return resized_crop_and_flip(crop_keys, self.stored, self.crop_area)
+        return crop_and_flip(crop_keys, self.stored, self.crop_padding)
 
     def keys(self, view: int) -> jax.Array:
         """One for each example, for a method's own augmentation of that view."""

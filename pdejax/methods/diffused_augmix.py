@@ -32,7 +32,9 @@ class DiffusedAugMix(WithAugMix):
 
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
-        return {"severity": 8} | ({"epochs": 12} if context.preset == "quick" else {})
+        return {"severity": 8} | (
+            {"epochs": 12} if context.preset == "quick" and not context.fine_tunes else {}
+        )
 
     def views(self, examples: Examples) -> jax.Array:
         return self.augmix(examples.keys(0), examples.inputs())

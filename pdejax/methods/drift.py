@@ -37,7 +37,9 @@ class Drift(Method):
         radius = {"epsilon": default_epsilon(context.images, context.given.get("norm", "linf"))}
         if not context.images:
             return radius | {"weight": 0.7, "epochs": 100}
-        return radius | ({"epochs": 6} if context.preset == "quick" else {})
+        return radius | (
+            {"epochs": 6} if context.preset == "quick" and not context.fine_tunes else {}
+        )
 
     @property
     def ball(self) -> tuple[float, str]:

@@ -72,7 +72,7 @@ class Heat(Method):
             "batch_size": 32,
             "group_size": 4 if frozen else 8,
             "freeze_statistics": frozen,
-            "learning_rate": 0.005,
+            "learning_rate": 1e-5 if context.fine_tunes else 0.005,
             "clip_norm": 1.0,  # The first, huge residuals would undo the warm start.
             "weight_decay": 0.0,
         }

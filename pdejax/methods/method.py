@@ -25,6 +25,12 @@ class Context(NamedTuple):
     preset: str
     dataset: Dataset
     given: Mapping[str, Any]
+    pretrained: bool = False
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether the quick preset starts from pretrained weights, and so from a low rate."""
+        return self.pretrained and self.preset == "quick"
 
     @property
     def images(self) -> bool:

@@ -102,11 +102,12 @@ class PdePlus(WithAugMix):
         if context.preset == "quick":
             # AugMix keeps a part of the clean image in its view, and a single transform does not.
             single = context.given.get("view") in SHIFTS
-            return {"epochs": 8, "severity": 8, "labelled": "both" if single else "second"}
+            views = {"severity": 8, "labelled": "both" if single else "second"}
+            return views | ({} if context.fine_tunes else {"epochs": 8})
         dataset = context.dataset
         if dataset.benchmark == "tiny-imagenet" and dataset.train.inputs.shape[1] != 32:
             warnings.warn("The authors' recipe has --image_size=32 on Tiny-ImageNet.", stacklevel=1)
-        rates = _PAPER_RATES[dataset.benchmark or "cifar10"]
+        rates = _PAPER_RATES.get(dataset.benchmark or "", _PAPER_RATES["cifar10"])
         names = ("learning_rate", "coverage_learning_rate", "label_smoothing")
         return _PAPER | dict(zip(names, rates, strict=True))
 

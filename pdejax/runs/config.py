@@ -13,6 +13,7 @@ from pdejax.methods.natural import Natural
 from pdejax.models import MODELS, Builtin, Network
 from pdejax.models.inspection import network_of
 from pdejax.models.layers import ACTIVATIONS
+from pdejax.models.pretrained import Pretrained
 from pdejax.training.stage import OPTIMIZER_OPTIONS, Stage
 
 PRESETS = ("quick", "paper")
@@ -36,6 +37,7 @@ class Config(Reading):
         base_stage: The natural stage before it, if the method needs one and `base_run` is None.
         custom_method: Describes a method of the user's. A config from a folder then holds
             `Natural` in its place.
+        pretrained: The weights that `init` names, if they are pretrained and already loaded.
     """
 
     data: str
@@ -44,6 +46,7 @@ class Config(Reading):
     stage: Stage
     base_stage: Stage | None
     custom_method: str | None = None
+    pretrained: Pretrained | None = dataclasses.field(default=None, repr=False, compare=False)
     seed: int = option(0, "Seeds the weights, the order and the noise.", check=options.seed)
     validation_size: int = option(
         0,
@@ -67,7 +70,9 @@ class Config(Reading):
         True, "On a CPU, use the tuned convolution, not the stock one.", builtin=True
     )
     init: str | None = option(
-        None, "A run whose weights to start from. The head is new if the classes differ."
+        None,
+        "Weights to start from: a run, a Hugging Face name such as timm/resnet18.a1_in1k, or a "
+        ".safetensors or .npz file. The head is new if the classes differ.",
     )
     label_smoothing: float = option(
         0.0, "The share of each label that is spread over all classes.", check=options.fraction
@@ -148,7 +153,8 @@ class Config(Reading):
     def to_json(self) -> dict[str, Any]:
         name = name_of(self.method)
         own = {} if name == CUSTOM else _values(self.method)
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | {
+        names = (field.name for field in dataclasses.fields(self) if field.name != "pretrained")
+        return {name: getattr(self, name) for name in names} | {
             "model": CUSTOM if self.has_own_model else self.model,
             "method": {"name": CUSTOM if self.custom_method else name, **own},
             "stage": _stage_json(self.stage),
@@ -181,6 +187,8 @@ class Config(Reading):
             if isinstance(self.method, Heat)
             else dict.fromkeys(("base_run", "warm_start"), method)
         )
+        if isinstance(self.model, str) and self.model.startswith("vit"):
+            idle["activation"] = f"--model={self.model}"
         if self.has_own_model:
             fields = [*options.fields(self), *options.fields(self.method)]
             idle |= {f.name: "a model of your own" for f in fields if f.metadata["builtin"]}

@@ -19,7 +19,7 @@ from pdejax.runs.config import Config, describe
 from pdejax.runs.migrations import FORMAT_VERSION, migrated
 
 # Folders may move, so their contents are compared instead. A preset is only its values.
-_FREE_TO_DIFFER = ("data", "base_run", "preset", "max_gigabytes")
+_FREE_TO_DIFFER = ("data", "base_run", "preset", "max_gigabytes", "workers", "skip_broken")
 _PICTURES = ("training", "boundary", "adversarial", "curve", "certified", "corruptions")
 _OWN = {
     *("config.json", "metrics.jsonl", "results.json", "checkpoints", "tensorboard", ".lock"),
@@ -162,7 +162,12 @@ class Run:
             found.append(f"base_run is {ours['base_run']} there, {theirs['base_run']} here")
         own = self.data
         if own.checksum != facts.checksum:
-            found.append(f"its data, from {self.config.data}, has other contents")
+            sizes = own.train_size, facts.train_size
+            count = ", with {:,} training examples then and {:,} now".format(*sizes)
+            found.append(
+                f"its data, from {self.config.data}, has other contents than when the run began"
+                + (count if sizes[0] != sizes[1] else "")
+            )
         elif (own.class_names, own.feature_names) != (facts.class_names, facts.feature_names):
             found.append(
                 f"its data, from {self.config.data}, names its classes or columns otherwise"

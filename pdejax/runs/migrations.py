@@ -2,7 +2,7 @@
 
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -12,4 +12,7 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
         # Format 1 had label smoothing for PDE+ alone, as an option of that method.
         config["method"] = dict(config["method"])
         config["label_smoothing"] = config["method"].pop("label_smoothing", 0.0)
+    if record["format_version"] < 3:
+        # Earlier formats stretched every image file, and held all data in memory.
+        config |= {"crop_share": 0.0, "streaming": "needed"}
     return record | {"config": config}

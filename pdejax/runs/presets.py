@@ -7,6 +7,7 @@ import numpy as np
 
 from pdejax._util import checks, files, options
 from pdejax.data import Dataset, scale
+from pdejax.data.readers.reading import is_photograph
 from pdejax.data.sources import locate
 from pdejax.methods import Method, kind_of, name_of
 from pdejax.methods.heat import Heat
@@ -14,7 +15,9 @@ from pdejax.methods.method import Context, with_options
 from pdejax.methods.natural import Natural
 from pdejax.models import Builtin
 from pdejax.models.inspection import from_factory
+from pdejax.models.pretrained import Pretrained, is_pretrained, located
 from pdejax.runs.config import ARRAYS, OPTIONS, PRESETS, Config, describe
+from pdejax.runs.folder import Run
 from pdejax.training.stage import OPTIMIZERS, Stage, class_weights
 
 # By flag name. A method's own `defaults` go on top, for its own stage.
@@ -43,8 +46,19 @@ _IMAGES: dict[str, dict[str, Any]] = {
     },
     "paper": {},  # The defaults of `Stage` and `Config`.
 }
+_FINE_TUNING = {
+    "epochs": 3,
+    "batch_size": 32,
+    "group_size": 16,
+    "optimizer": "adam",
+    "learning_rate": 1e-4,
+    "schedule": "linear",
+    "warmup": 0.1,
+    "weight_decay": 0.0,
+}
+_CROP_AREA = {"quick": 0.5, "paper": 0.08}  # Of photographs. The second is ImageNet's usual one.
 # At least this long, on other data than the presets' own.
-_VECTOR_STEPS, _VECTOR_EPOCHS, _IMAGE_STEPS = 2000, 10, 300
+_VECTOR_STEPS, _VECTOR_EPOCHS, _IMAGE_STEPS, _FINE_TUNING_STEPS = 2000, 10, 300, 50
 
 
 def make_config(
@@ -53,6 +67,7 @@ def make_config(
     method: str | Method,
     data: str | None = None,
     preset: str = "quick",
+    pretrained: Pretrained | None = None,
     **given: Any,
 ) -> Config:
     """The preset for this kind of data and this method, with the options `given` on top."""
@@ -62,8 +77,9 @@ def make_config(
     if kind.needs_images and dataset.bounds != (0, 1):
         named = method if isinstance(method, str) else kind.__name__
         raise ValueError(f"--method={named} needs images in [0, 1], and {dataset.name} has none.")
-    shared = _IMAGES[preset] if dataset.is_images else _VECTORS
-    context, needs_base = Context(preset, dataset, given), issubclass(kind, Heat)
+    lender = given.get("init") or given.get("base_run")
+    context = Context(preset, dataset, given, is_fine_tuning(lender))
+    shared, needs_base = _shared(context), issubclass(kind, Heat)
     values = {"warm_start": needs_base and preset == "quick", **shared, **kind.defaults(context)}
     for field in options.fields(kind):
         if power := field.metadata["length"]:
@@ -83,12 +99,31 @@ def make_config(
         method=made,
         custom_method=describe(made),
         preset=preset,
+        pretrained=pretrained,
         stage=Stage(**options.pick(Stage, values)),
         base_stage=Stage(**options.pick(Stage, base)) if trains_base else None,
         **options.pick(Config, values),
     )
     _check(config, dataset, given)
     return config
+
+
+def is_fine_tuning(init: Any) -> bool:
+    """Whether `init` names pretrained weights, or a run that goes back to such weights."""
+    run = None if not init or is_pretrained(init) else Run.find(init)
+    return is_fine_tuning(run.config.init or run.config.base_run) if run else is_pretrained(init)
+
+
+def _shared(context: Context) -> dict[str, Any]:
+    """The preset's values for every method."""
+    if not context.images:
+        return _VECTORS
+    values = _IMAGES[context.preset] | (_FINE_TUNING if context.fine_tunes else {})
+    if is_photograph(context.dataset.train.inputs.shape[1:]):
+        values["crop_area"] = _CROP_AREA[context.preset]
+    if context.dataset.benchmark == "mnist":  # A mirrored digit is no digit.
+        values["augment"] = False
+    return values
 
 
 def _check(config: Config, dataset: Dataset, given: dict[str, Any]) -> None:
@@ -111,9 +146,10 @@ def _check(config: Config, dataset: Dataset, given: dict[str, Any]) -> None:
 def _resolved(values: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """With absolute paths, the model that a factory makes, and class weights as text."""
     values, count = dict(values), len(dataset.class_names)
-    for name in ("base_run", "init"):
-        if values.get(name) is not None:
-            values[name] = str(files.local(values[name]).absolute())
+    if values.get("base_run") is not None:
+        values["base_run"] = str(files.local(values["base_run"]).absolute())
+    if values.get("init") is not None:
+        values["init"] = located(values["init"])
     if isinstance(values.get("model"), str) and ":" in values["model"]:
         values["model"] = from_factory(values["model"], count)
     chosen = values.get("class_weights")
@@ -130,6 +166,8 @@ def _stage_values(
     values, chosen = _fitted(preset, given, context), given.get("optimizer")
     if isinstance(chosen, str) and chosen != values.get("optimizer", Stage.optimizer):
         values |= OPTIMIZERS.get(chosen, {})  # The preset's rate would not suit it.
+    if "crop_padding" in given:
+        values["crop_area"] = None
     return values | given
 
 
@@ -150,7 +188,8 @@ def _fitted(preset: dict[str, Any], given: dict[str, Any], context: Context) -> 
 
     steps_per_epoch = max(1, size // batch_size)
     if context.images and context.preset == "quick":
-        epochs = max(epochs, round(_IMAGE_STEPS / steps_per_epoch))
+        steps = _FINE_TUNING_STEPS if context.fine_tunes else _IMAGE_STEPS
+        epochs = max(epochs, round(steps / steps_per_epoch))
     elif not context.images and not is_moons:
         epochs = max(_VECTOR_EPOCHS, round(_VECTOR_STEPS / steps_per_epoch))
     return preset | {"batch_size": batch_size, "group_size": group_size, "epochs": epochs}

@@ -5,18 +5,20 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 
-from pdejax.data import Dataset
-from pdejax.data.dataset import hold_out
+from pdejax.data import Dataset, Split
+from pdejax.data.dataset import Moments, hold_out, mixed_order
 from pdejax.data.facts import DataFacts
-from pdejax.evaluation import monitor
+from pdejax.evaluation import monitor, scoring
 from pdejax.evaluation.attack_options import Attack
 from pdejax.methods import Method
 from pdejax.methods.method import with_options
 from pdejax.methods.natural import Natural
-from pdejax.models import Network, Weights
+from pdejax.models import Builtin, Network, Weights, heads
 from pdejax.models.classifier import Classifier
-from pdejax.models.transfer import transferred
+from pdejax.models.pretrained import Pretrained, is_pretrained, load_pretrained
+from pdejax.models.transfer import copied_out, transferred
 from pdejax.runs import items
 from pdejax.runs.config import Config
 from pdejax.runs.folder import Run
@@ -27,6 +29,7 @@ from pdejax.training.stage import Stage, class_weights
 from pdejax.training.step import Trainer
 
 _MONITOR_STEPS = 10  # Of the PGD attack on the validation set.
+_HEAD_EXAMPLES, _HEAD_EXAMPLES_PER_CLASS = 2000, 10  # The larger number fits a new head.
 
 
 class Stages:
@@ -44,12 +47,24 @@ class Stages:
                     f"--{prefix}batch_size={stage.batch_size} is more than the {len(self._train)} "
                     "training examples; lower it."
                 )
-        self.facts = DataFacts.of(dataset, self._train)
-        # Weights from elsewhere expect their inputs normalised as they were there.
+        self.facts = DataFacts.of(dataset, self._train, self._moments(stored))
+
+    def _moments(self, stored: DataFacts | None) -> Moments | None:
+        """Weights from elsewhere expect their inputs normalised as they were there."""
+        config = self.config
+        if stored is None and is_pretrained(config.init):
+            return self._pretrained.mean, self._pretrained.std
         lender = config.init or config.base_run
         known = stored or (Run.open(lender).data if lender else None)
-        if known is not None and len(known.mean) == len(self.facts.mean):
-            self.facts = dataclasses.replace(self.facts, mean=known.mean, std=known.std)
+        if known is None or known.input_shape[-1] != self._train.inputs.shape[-1]:
+            return None
+        return known.mean, known.std
+
+    @functools.cached_property
+    def _scored(self) -> Split:
+        """The validation examples that are scored while a stage trains, in memory."""
+        examples = self._validation[: monitor.SCORED].readable()
+        return Split(np.asarray(examples.inputs), examples.labels)
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +73,9 @@ class Stages:
     def check(self, name: str) -> None:
         """Meets the mistakes in what the user brought now, rather than after an earlier stage."""
         config = self.config
-        if config.init:
+        if is_pretrained(config.init):
+            self._check_pretrained()
+        elif config.init:
             self._start(name, None)
         trainer = self._trainer(name, None)
         if config.has_own_model or config.custom_method or trainer.stage.has_own_optimizer:
@@ -67,7 +84,7 @@ class Stages:
                 lambda x, labels: trainer.step(
                     trainer.start(trainer.network.init(key)), x, labels, key
                 ),
-                batch.inputs,
+                jax.ShapeDtypeStruct(batch.inputs.shape, batch.inputs.dtype),
                 batch.labels,
             )
 
@@ -116,7 +133,7 @@ class Stages:
         attack = Attack(epsilon, norm, 2.5 * float(radius) / _MONITOR_STEPS, _MONITOR_STEPS)
         figures: dict[Any, str] = {"clean": monitor.CLEAN, "robust": monitor.ROBUST}
         return monitor.Monitor(
-            self._validation,
+            self._scored,
             trainer.schedule.num_steps,
             trainer.stage.batch_size,
             1 if trainer.network.noise is None else max(1, trainer.method.num_draws),
@@ -131,10 +148,8 @@ class Stages:
 
     def _start(self, name: str, base: Classifier | None) -> Weights:
         config, network = self.config, self.config.network(self.facts, name)
-        source = Run.open(config.init) if config.init else None
-        if (
-            source is not None and source.config.has_base
-        ):  # A heat run has a network for each stage.
+        source = Run.open(config.init) if config.init and not is_pretrained(config.init) else None
+        if source is not None and source.config.has_base:  # It has a network for each stage.
             if not config.has_base:
                 raise ValueError(
                     f"--init={config.init} has a network with a time input, which only the heat "
@@ -143,12 +158,40 @@ class Stages:
             return self._inherited(source, name, network, name)
         if base is not None and config.warm_start:
             return network.warm_start(base.weights)
-        if source is None:
+        if not config.init:
             return self._fresh(network, name)
-        if network.final_time is None:
-            return self._inherited(source, "main", network, name)
-        timeless = config.network(self.facts, "base")
-        return network.warm_start(self._inherited(source, "main", timeless, name))
+        timeless = network if network.final_time is None else config.network(self.facts, "base")
+        if source is None:
+            fresh = self._fresh(timeless, name)
+            weights = transferred(timeless, fresh, copied_out(fresh, self._with_new_head), False)
+        else:
+            weights = self._inherited(source, "main", timeless, name)
+        return weights if timeless is network else network.warm_start(weights)
+
+    @functools.cached_property
+    def _pretrained(self) -> Pretrained:
+        return self.config.pretrained or load_pretrained(self.config.init or "")
+
+    def _check_pretrained(self) -> None:
+        config, facts, where = self.config, self.facts, f"--init={self.config.init}"
+        for option, value in (("model", self._pretrained.model), ("activation", "relu")):
+            if (given := getattr(config, option)) != value:
+                raise ValueError(f"{where} has the {option} {value}, not {given}; drop --{option}.")
+        if facts.bounds != (0, 1) or facts.input_shape[2] not in (1, 3):
+            raise ValueError(f"{where} needs grey or colour images in [0, 1], unlike {facts.name}.")
+
+    @functools.cached_property
+    def _with_new_head(self) -> Weights:
+        """The pretrained weights. They keep their head only if the classes are their own."""
+        weights, train, count = self._pretrained.weights, self._train, len(self.facts.class_names)
+        if self._pretrained.class_names == self.facts.class_names:
+            return weights
+        size = max(_HEAD_EXAMPLES, _HEAD_EXAMPLES_PER_CLASS * count)
+        examples = train[mixed_order(train.labels)[:size]].readable()
+        network = self.config.network(self.facts, "base")
+        assert isinstance(network, Builtin)
+        features = scoring.logits(heads.features(network, weights), examples.inputs)
+        return heads.with_head(weights, *heads.fitted(features, examples.labels, count))
 
     def _inherited(self, source: Run, its_stage: str, network: Network, name: str) -> Weights:
         """The weights of `--init`, in this network."""

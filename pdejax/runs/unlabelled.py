@@ -1,23 +1,33 @@
 """New files, read as a run's own data was."""
 
-import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pdejax.data.dataset import readable
 from pdejax.data.facts import DataFacts
-from pdejax.data.readers import arrays, images, sheet, tables
+from pdejax.data.readers import arrays, framing, listing, sheet, tables
+from pdejax.data.readers.images import Files
+from pdejax.data.readers.mapped import Mapped
 from pdejax.data.readers.reading import Reading
 
 
-def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[list[str], np.ndarray]:
-    """A name for each example in a file or folder, and the examples as the model takes them."""
+def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[list[str], Any]:
+    """A name for each example in a file or folder, and the examples as the model takes them.
+
+    Images that are too many for memory come as a lazy array.
+    """
     shape, suffix = facts.input_shape, path.suffix.lower()
     if not path.exists():
         raise ValueError(f"There is no file or folder {path}.")
     if suffix in (".npy", ".npz"):
-        inputs = _from_array(*arrays.read_inputs(path, reading), facts)
+        where, array = arrays.read_inputs(path, reading)
+        if reading.fits(array.nbytes):
+            inputs: Any = _from_array(where, np.array(array), facts)
+        else:
+            inputs = _mapped(where, array, facts, reading)
         return [f"{path}[{row}]" for row in range(len(inputs))], inputs
     if len(shape) == 1:
         if suffix not in sheet.SUFFIXES:
@@ -28,13 +38,24 @@ def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[lis
         return [f"{path}:{row}" for row in rows], inputs
     if facts.bounds != (0, 1) or shape[2] not in (1, 3):
         raise ValueError("This model was trained on arrays that are no plain images; give an .npy.")
-    files = images.files_under(path) if path.is_dir() else [path]
-    paths = [file for file in files if images.is_image(file) or file == path]
-    if not paths:
+    given = listing.File(str(path), path.stat().st_size)
+    every = listing.Folder(path).walk() if path.is_dir() else [given]
+    files = [file for file in every if file.is_image or file is given]
+    if not files:
         raise ValueError(f"{path} holds no image.")
-    images.warn_of_strays(sorted(set(files) - set(paths)))
-    reading.check_size(path, len(paths) * math.prod(shape))
-    return [str(file) for file in paths], images.read_images(paths, shape)
+    listing.warn_of_strays([file.path for file in every if not (file.is_image or file is given)])
+    images = reading.lazy(Files(str(path), files, framing.Framing.of(shape, reading)))
+    images = images[readable(images)]
+    names = [files[row].path for row in images.rows]
+    return names, images if reading.streams(images.shape, from_files=True) else np.asarray(images)
+
+
+def _mapped(where: str, array: np.ndarray, facts: DataFacts, reading: Reading) -> Any:
+    """The first rows stand for all in the checks. They must need no more than a cast."""
+    shaped, first = arrays.channels_last(where, array), _from_array(where, array[:64].copy(), facts)
+    if shaped.ndim != 4 or shaped.shape[1:] != first.shape[1:] or shaped.dtype != first.dtype:
+        reading.check_size(where, array.nbytes)
+    return reading.lazy(Mapped(where, shaped, None))
 
 
 def _from_array(where: str, array: np.ndarray, facts: DataFacts) -> np.ndarray:
@@ -54,7 +75,7 @@ def _from_array(where: str, array: np.ndarray, facts: DataFacts) -> np.ndarray:
             )
     if len(shape) == 3 and inputs.shape[3:] == shape[2:] and inputs.shape[1:] != shape:
         warnings.warn(f"{where} is resized to the model's {shape[1]}×{shape[0]}.", stacklevel=2)
-        inputs = images.resize(inputs if plain_images else inputs.astype(np.float32), shape[:2])
+        inputs = framing.resize(inputs if plain_images else inputs.astype(np.float32), shape[:2])
     if inputs.shape[1:] != shape:
         raise ValueError(
             f"{where} has examples of shape {inputs.shape[1:]}; the model takes {shape}."

@@ -71,6 +71,7 @@ def fit(
     saved_at, show = time.monotonic(), progress and hosts.is_first()
     with (
         contextlib.closing(journal),
+        contextlib.closing(runner),
         signals.deferred(saves) as received,
         progress_bar(name, total, "step", initial=runner.step, show=show) as bar,
     ):
@@ -79,8 +80,14 @@ def fit(
             due = saves and time.monotonic() - saved_at > _SECONDS_PER_SAVE
             count, due, signal = hosts.gather([runner.steps_at_once, due, [*received, 0][0]]).max(0)
             log_at = min(total, (runner.step // validator.every + 1) * validator.every)
-            runner.dispatch(1 if signal else min(int(count), log_at - runner.step))
-            save = due or signal or runner.step == total
+            count = 1 if signal else min(int(count), log_at - runner.step)
+            # One batch more, so that the last step before a broken image is logged and saved.
+            wanted = min(count + 1, total - runner.step)
+            ready = int(hosts.gather([runner.prepare(wanted)]).min())
+            if not ready:
+                break
+            runner.dispatch(min(count, ready))
+            save = due or signal or ready < wanted or runner.step == total
             logs = save or runner.step == log_at
             ended = runner.collect(leave=0 if logs else 1)  # The devices work on meanwhile.
             bar.update(sum(len(steps["loss"]) for steps in ended))
@@ -112,8 +119,10 @@ def fit(
             unlogged.clear()
             if save and saves:
                 journal.saved, saved_at = runner.step, time.monotonic()
-            if signal:
+            if signal or ready < wanted:
                 break
+        with hosts.together():
+            runner.check()
         signal = hosts.gather([[*received, 0][0]]).max()
     if signal:
         raise signals.Stopped(int(signal), f"step {journal.saved} of the {name} stage is saved")

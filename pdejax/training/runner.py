@@ -1,5 +1,6 @@
-"""Holds a stage's state and data on the devices, and keeps those devices busy."""
+"""Holds a stage's state on the devices, with its data if that fits, and keeps them busy."""
 
+import dataclasses
 import functools
 import time
 from typing import Any
@@ -12,9 +13,11 @@ from jax.sharding import Mesh, PartitionSpec
 
 from pdejax._util import devices
 from pdejax.data import Split
+from pdejax.data.lazy import Lazy
 from pdejax.methods.method import Metrics
 from pdejax.training import sharding
 from pdejax.training.step import State, Trainer
+from pdejax.training.streaming import Stream
 
 Logs = dict[str, np.ndarray]
 
@@ -67,6 +70,24 @@ def run_steps(
     return loop(trainer, state, data, key, rows, count)
 
 
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def run_step(
+    mesh: Mesh, trainer: Trainer, state: State, batch: tuple[Any, Any], key: jax.Array
+) -> tuple[State, Metrics]:
+    """One step on inputs and labels that are cut among the devices already."""
+
+    def step(trainer: Trainer, state: State, batch: Any, key: jax.Array) -> tuple[State, Metrics]:
+        (x, labels), axis_name = batch, devices.AXIS if mesh.size > 1 else None
+        state, metrics = trainer.step(state, x, labels, key, axis_name)
+        return state, jax.tree.map(lambda value: value[None], metrics)
+
+    if mesh.size > 1:
+        everywhere, by_row = PartitionSpec(), PartitionSpec(devices.AXIS)
+        specs = everywhere, everywhere, by_row, everywhere
+        step = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=everywhere, check_vma=False)
+    return step(trainer, state, batch, key)
+
+
 class Runner:
     """Queues steps without waiting for them. How many go in one dispatch changes no result.
 
@@ -80,11 +101,22 @@ class Runner:
         self._mesh, self._seed = devices.mesh(count, jax.devices()), seed
         self._batch_size, self._num_examples = trainer.stage.batch_size, len(train)
         key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
-        self._trainer, self._data, self._key = devices.replicate(
-            (trainer, (train.inputs, train.labels), key), self._mesh
-        )
+        self.step, self._stream, data = int(state.step), None, None
+        if isinstance(train.inputs, Lazy):
+            stage, area = trainer.stage, None
+            if stage.augment and stage.crop_area and train.inputs.source.crops:
+                # The workers crop each image at its full size, and leave the step to flip it.
+                area, stage = stage.crop_area, dataclasses.replace(stage, crop_area=None)
+                trainer = dataclasses.replace(
+                    trainer, stage=dataclasses.replace(stage, crop_padding=0)
+                )
+            layout = sharding.layout(stage.batch_size, stage.group_size, count, trainer.network)
+            steps = range(self.step, trainer.schedule.num_steps)
+            self._stream = Stream(train, self._rows, steps, seed, area, layout, self._mesh)
+        else:
+            data = train.inputs, train.labels
+        self._trainer, self._data, self._key = devices.replicate((trainer, data, key), self._mesh)
         self.state = devices.replicate(jax.device_get(state), self._mesh)  # A copy, to be donated.
-        self.step = int(state.step)
         self._queued: list[tuple[int, Logs]] = []
         self._clock, self._pace, self._last_count = 0.0, np.inf, 1
 
@@ -93,16 +125,36 @@ class Runner:
         most = min(2 * self._last_count + 2, _MAX_DISPATCH)  # One odd timing must not stall us.
         return int(np.clip(_SECONDS_PER_DISPATCH / self._pace, 1, most))
 
-    def dispatch(self, count: int) -> None:
-        rows = np.zeros((_MAX_DISPATCH, self._batch_size), np.int32)
-        rows[:count] = [self._rows(self.step + i) for i in range(count)]
+    def prepare(self, count: int) -> int:
+        """How many of the next `count` steps have their data. Call it before `dispatch`."""
         if not self._queued:
             self._clock = time.perf_counter()
-        self.state, logs = run_steps(
-            self._mesh, self._trainer, self.state, self._data, self._key, rows, count
-        )
-        self._queued.append((count, logs))
+        return count if self._stream is None else self._stream.wait_for(count)
+
+    def dispatch(self, count: int) -> None:
+        if self._stream is None:
+            rows = np.zeros((_MAX_DISPATCH, self._batch_size), np.int32)
+            rows[:count] = [self._rows(self.step + i) for i in range(count)]
+            self.state, logs = run_steps(
+                self._mesh, self._trainer, self.state, self._data, self._key, rows, count
+            )
+            self._queued.append((count, logs))
+        else:
+            for _ in range(count):
+                self.state, logs = run_step(
+                    self._mesh, self._trainer, self.state, self._stream.take(), self._key
+                )
+                self._queued.append((1, logs))
         self.step, self._last_count = self.step + count, max(count, self._last_count)
+
+    def check(self) -> None:
+        """Raises what kept this process from reading a batch, if anything did."""
+        if self._stream is not None and self._stream.failure is not None:
+            raise self._stream.failure
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
 
     def collect(self, leave: int) -> list[Logs]:
         """The metrics of each step, once all but the last `leave` dispatches have ended."""
@@ -125,6 +177,6 @@ class Runner:
         return order[position * self._batch_size :][: self._batch_size]
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)  # Workers read ahead, into the next epoch.
 def _order(num_examples: int, seed: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(seed).permutation(num_examples)

@@ -59,6 +59,11 @@ class Stage:
     crop_padding: int = option(
         4, "The most pixels that a crop moves.", check=options.natural_number
     )
+    crop_area: float | None = option(
+        None,
+        "Take random resized crops, of at least this share of the area, instead of those shifts.",
+        check=options.rate,
+    )
     freeze_statistics: bool = option(False, "Keep the batch statistics that the stage starts with.")
     ema_decay: float = option(
         0.0,

@@ -161,6 +161,7 @@ class Trainer:
             row_keys[places.ravel()],
             self.stage.crop_padding if self.stage.augment else None,
             functools.partial(layout.following, axis_name=axis_name),
+            self.stage.crop_area,
         )
         x, labels, loss_keys, views = jax.tree.map(
             lambda array: array.reshape(*places.shape, *array.shape[1:]),

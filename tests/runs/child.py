@@ -8,11 +8,12 @@ import sys
 import orbax.checkpoint as ocp
 
 from pdejax.cli import main
+from pdejax.data.readers.images import Files
 from pdejax.runs.journal import FolderJournal
 from pdejax.training import loop
 
 mishap, stage, step, *flags = sys.argv[1:]
-write = FolderJournal.log
+write, read = FolderJournal.log, Files.read
 
 
 def die_while_saving(*_, **__):
@@ -37,5 +38,13 @@ def write_then_suffer(journal, line):
         os.kill(os.getpid(), getattr(signal, mishap))
 
 
+def read_and_tell(files, row, crop=None):
+    if crop is not None:
+        sys.stdout.write(f"cropped {row} {crop(1, 1)};")
+    return read(files, row, crop)
+
+
 FolderJournal.log = write_then_suffer
+if mishap == "tell_crops":
+    Files.read = read_and_tell
 sys.exit(main(["train", *flags]))

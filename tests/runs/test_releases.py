@@ -18,7 +18,7 @@ from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FINISHED = ["format1/resnet_heat", "format1/pde_plus", "format1/table"]
-FINISHED += ["format2/long_training", "format2/own_model"]
+FINISHED += ["format2/long_training", "format2/own_model", "format3/streamed"]
 STEPS = [json.loads(line) for line in (FIXTURES / "steps.jsonl").read_text().splitlines()]
 
 
@@ -53,8 +53,8 @@ def test_the_unfinished_run_resumes_by_its_own_command_to_release_1s_result(tmp_
     assert (folder / "config.json").read_bytes() == config
 
 
-@pytest.mark.parametrize("name", ["format1/table", "format2/long_training"])
-def test_a_table_run_is_found_finished_and_scores_as_it_did(name, tmp_path):
+@pytest.mark.parametrize("name", ["format1/table", "format2/long_training", "format3/streamed"])
+def test_a_stored_run_is_found_finished_and_scores_as_it_did(name, tmp_path):
     folder, expected, _, command = copied(name, tmp_path)
     (folder / "results.json").unlink()
     assert main(command) == 0
