@@ -3,19 +3,22 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-from pdejax._util import checks, files
+from pdejax._util import checks, files, scratch
 from pdejax._util import options as _options
 from pdejax._util.options import option
 from pdejax._util.progress import bars
 from pdejax.api import inputs, report
 from pdejax.api.report import Report
 from pdejax.api.training import Trained
+from pdejax.data import sources
+from pdejax.data.facts import DataFacts, Origin, class_names_of
 from pdejax.data.readers.reading import Reading
 from pdejax.evaluation import corruption
 from pdejax.evaluation.attack_options import Attack, Certification
@@ -26,6 +29,7 @@ from pdejax.evaluation.measurements import Measurement
 from pdejax.evaluation.sample import SPLITS, select
 from pdejax.methods.heat import Heat
 from pdejax.models.classifier import Classifier
+from pdejax.models.pretrained import is_pretrained
 from pdejax.reporting import tables
 from pdejax.robustness.audit import Audit
 from pdejax.robustness.suite import LEVELS
@@ -57,6 +61,11 @@ class Request:
         "default 0 for pde_plus, and else 20.",
         check=_options.natural_number,
     )
+    class_names: Any = option(
+        None,
+        "What the logits of a model from elsewhere stand for, in order: names with commas between "
+        "them, or a file with one on each line. The data's classes are matched to these.",
+    )
     per_class: bool = option(False, "Also print the accuracy of each class.")
     curve: bool = option(False, "Also measure from no radius up to twice --epsilon.")
     certify: bool = option(False, "Certify the smoothed classifier. Each of its flags implies it.")
@@ -85,11 +94,12 @@ def evaluate(
 
     Args:
         classifier: A function `fn(x) -> logits`, a module with its weights, the result of `train`,
-            a run folder, or a file that `pdejax export` wrote. A run folder keeps the figures in
-            its `results.json`, and gets pictures.
+            a run folder, a file that `pdejax export` wrote, or whatever `load_pretrained` takes or
+            gives. A run folder keeps the figures in its `results.json`, and gets pictures.
         data: Whatever `load_dataset` takes, or its result; by default the classifier's own data.
             Its test set is measured. Arrays `(x, y)` are measured whole, unless `train` made this
-            classifier from them.
+            classifier from them. Pretrained weights are measured on all of a source that has no
+            test set of its own.
         model, method: For a run folder, your own model or method, as for `load_model`.
         progress: Whether to show progress bars on stderr.
         **options: The flags of `pdejax evaluate`, by name, such as `epsilon=8 / 255`,
@@ -107,26 +117,32 @@ def evaluate(
     if request.output is not None:
         for name in report.FILES:
             output_path(files.local(request.output) / name)
-    run = _run_of(classifier)
+    run = _run_of(classifier, data)
     with bars(progress), contextlib.ExitStack() as stack:
         if run is None:
             if model is not None or method is not None:
                 raise ValueError("model= and method= go with a run folder; leave them out.")
             evaluation = _of_function(classifier, data, request, options)
         else:
+            if request.class_names is not None:
+                raise ValueError(f"{run.folder} knows its classes; leave out --class_names.")
             own = classifier.classifier.origin if isinstance(classifier, Trained) else None
             origin = own or run.config.origin(run.data)
             dataset = inputs.evaluation_data(data, inputs.reading_options(options), origin)
             split = request.split or ("all" if dataset.train is dataset.test else None)
             run, keep = run.with_code(model, method), _lock(run, stack)
             evaluation = RunEvaluation(run, dataset, request.seed, request.num_draws, keep, split)
+        if progress and evaluation.dataset.is_streamed and not isinstance(classifier, Trained):
+            print(sources.storage(evaluation.dataset), file=sys.stderr)
         return _measure(evaluation, request, options)
 
 
-def _run_of(classifier: Any) -> Run | None:
+def _run_of(classifier: Any, data: inputs.Data | None) -> Run | None:
     if isinstance(classifier, Trained):
         return classifier._run
     if not isinstance(classifier, str | os.PathLike) or inputs.is_factory(classifier):
+        return None
+    if data is not None and is_pretrained(classifier):  # A mistyped run is not sought on the hub.
         return None
     return None if files.local(classifier).is_file() else Run.open(classifier)
 
@@ -158,8 +174,20 @@ def _of_function(
         num_classes = checks.logits(jax.eval_shape(fn, x), 2, "The classifier")
     else:
         num_classes = len(origin.facts.class_names)
-    split = request.split or ("all" if dataset.train is dataset.test else None)
+    shape, is_whole = dataset.test.inputs.shape[1:], dataset.train is dataset.test
+    if origin and isinstance(fn, Classifier) and fn.network.any_size and dataset.is_images:
+        origin = _with_facts(origin, input_shape=(*shape[:2], 1 if shape[2] == 1 else 3))
+        is_whole |= dataset.test_rows is not None
+    if request.class_names is not None:
+        names = class_names_of(request.class_names, num_classes)
+        unknown = DataFacts(dataset.name, "", shape, names, dataset.bounds, 0, (0.0,), (1.0,))
+        origin = _with_facts(origin or Origin(unknown), class_names=names)
+    split = request.split or ("all" if is_whole else None)
     return Evaluation(fn, select(dataset, origin, num_classes, split), request.seed, origin)
+
+
+def _with_facts(origin: Origin, **changes: Any) -> Origin:
+    return dataclasses.replace(origin, facts=dataclasses.replace(origin.facts, **changes))
 
 
 def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) -> Report:
@@ -272,7 +300,7 @@ def _report(
         predictions=evaluation.predictions[order],
         attacked=attacked,
         robust=robust[order[attacked]],
-        adversarial=None if audit is None else audit.adversarial[order[attacked]],
+        adversarial=None if audit is None else scratch.take(audit.adversarial, order[attacked]),
         measurements=measurements,
         _text="\n\n".join(texts),
     )

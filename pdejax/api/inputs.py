@@ -21,6 +21,7 @@ from pdejax.evaluation import scoring
 from pdejax.models.adapters import adapter
 from pdejax.models.classifier import Classifier
 from pdejax.models.inspection import from_factory, network_of
+from pdejax.models.pretrained import Pretrained, is_pretrained, load_pretrained
 from pdejax.runs import export
 
 Data = Dataset | sources.Source
@@ -38,7 +39,7 @@ def open_dataset(data: Data, given: dict[str, Any], usual: Reading | None = None
         return sources.read(data, dataclasses.replace(usual or Reading(), **given))
     reading = data.reading or Reading(**given)
     for name, value in given.items():
-        if getattr(reading, name) != value and name != "max_gigabytes":
+        if getattr(reading, name) != value and name not in ("max_gigabytes", "workers"):
             raise ValueError(
                 f"This data set is read already, with {name}={getattr(reading, name)}. Give that "
                 "option to load_dataset, or pass the source itself."
@@ -55,8 +56,8 @@ def evaluation_data(data: Data | None, given: dict[str, Any], origin: Origin | N
         return _own_arrays(data, origin) or _whole(
             data, dataclasses.replace(usual or Reading(), **given)
         )
-    is_table = isinstance(data, str | os.PathLike) and sources.is_table(data)
-    if usual and not is_table:
+    has_table = isinstance(data, str | os.PathLike) and sources.has_table(data)
+    if usual and not has_table:
         usual = dataclasses.replace(usual, label_column=None)
     return open_dataset(data, given, usual)
 
@@ -87,7 +88,7 @@ def _own_arrays(data: Any, origin: Origin | None) -> Dataset | None:
 
 def _whole(data: Any, reading: Reading) -> Dataset:
     """A data set whose two parts are one and the same."""
-    ((inputs, labels),) = arrays.labelled(data)
+    ((inputs, labels),) = arrays.labelled(reading, data)
     names, numbers = np.unique(labels, return_inverse=True)
     split = Split(inputs, numbers.astype(np.int32))
     dataset = Dataset("arrays", split, split, tuple(map(str, names)))
@@ -98,7 +99,11 @@ def _whole(data: Any, reading: Reading) -> Dataset:
 
 
 def open_classifier(source: Any) -> tuple[Any, Origin | None]:
-    """From an exported file, a factory's name, a module or a function; and its origin, if known."""
+    """From a file, a name, a module or a function; and its origin, if that is known."""
+    if is_pretrained(source):
+        source = load_pretrained(source)
+    if isinstance(source, Pretrained):
+        source = source.classifier
     if isinstance(source, str | os.PathLike):
         if is_factory(source):
             return open_classifier(from_factory(os.fspath(source)))

@@ -4,6 +4,7 @@
     pdejax evaluate --workdir=run --corruptions=generated --baseline=natural_run
     pdejax evaluate --workdir=run --data=other.npz --per_class --output=results
     pdejax evaluate --model=model.jax --data=cifar10
+    pdejax evaluate --model=timm/resnet18.a1_in1k --data=imagenet/val
 
 The audited accuracy is the one to report; PGD's is there to compare with the paper. Pictures go
 to the run folder and to --output: adversarial.png, curve.png, certified.png and corruptions.png.
@@ -20,6 +21,7 @@ from pdejax.data.readers.reading import Reading
 from pdejax.evaluation.attack_options import Attack, Certification
 from pdejax.evaluation.corruption import Benchmark
 from pdejax.kernels import native
+from pdejax.models.pretrained import is_pretrained
 from pdejax.runs.folder import Run
 
 FLAGS = {
@@ -29,7 +31,8 @@ FLAGS = {
             "model",
             str,
             "With --workdir, the package.module:factory of the run's own model. Without, an "
-            "exported model, or a factory that gives a classifier with its weights.",
+            "exported model, pretrained weights as `train --init` takes them, or a factory that "
+            "gives a classifier with its weights.",
         ),
         Flag("data", str, "Other data to measure on, or where the run's own data is now."),
         *flags.flags_of(Request),
@@ -44,17 +47,22 @@ FLAGS = {
 
 
 def work(given: dict[str, Any]) -> None:
-    if "workdir" not in given and "model" in given:
+    if "workdir" not in given and is_pretrained(given.get("model")):
+        flags.require(given, "data")
+        devices.use_cores_as_devices()
+        classifier, data = given.pop("model"), given.pop("data")
+    elif "workdir" not in given and "model" in given:
         flags.require(given, "data")
         classifier, data = given.pop("model"), program.open_data(given)
         del given["data"]
     else:
         flags.require(given, "workdir")
-        classifier, data = given.pop("workdir"), given.pop("data", None)
-        if (
-            not files.local(classifier).is_file()
-            and len(Run.open(classifier).data.input_shape) == 3
-        ):
+        classifier, data = files.local(given.pop("workdir")), given.pop("data", None)
+        if is_pretrained(classifier):
+            raise ValueError(
+                f"{classifier} is no run folder. Give weights as --model, with --data."
+            )
+        if not classifier.is_file() and len(Run.open(classifier).data.input_shape) == 3:
             devices.use_cores_as_devices()
     report = evaluate(classifier, data, **given)
     print(native.description(), file=sys.stderr)

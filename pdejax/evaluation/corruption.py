@@ -24,7 +24,8 @@ class Benchmark:
     """Which corrupted sets to measure on."""
 
     corruptions: str = option(
-        "generated", "'generated', or the folder of CIFAR-10-C, CIFAR-100-C or Tiny-ImageNet-C."
+        "generated",
+        "'generated', or the folder of CIFAR-10-C, CIFAR-100-C, Tiny-ImageNet-C or ImageNet-C.",
     )
     corruption_names: tuple[str, ...] = option(
         ("benchmark",), "Names such as fog,snow; or 'benchmark' for its 15, or 'all' for 19."
@@ -38,14 +39,17 @@ class Benchmark:
         names = corrupted.corruption_names(given.split(",") if isinstance(given, str) else given)
         if self.corruptions == "generated":
             return corrupted.Generated(names, sample.examples[: self.num_corrupted], seed)
-        if not sample.name.startswith("test"):
+        # ImageNet's validation folder is measured whole, and is the test set of ImageNet-C.
+        is_whole = sample.name.startswith("all") and sample.trained_on is None
+        if not (sample.name.startswith("test") or is_whole):
             raise ValueError(
                 f"The benchmark's files hold the test set, but this is the {sample.name} set. Use "
                 "--split=test, or --corruptions=generated."
             )
         dataset, folder = sample.dataset, files.local(self.corruptions)
+        test = sample.examples[np.argsort(sample.rows)] if is_whole else dataset.test.readable()
         return corrupted.read_corrupted(
-            folder, names, dataset.test, dataset.class_names, self.num_corrupted
+            folder, names, test, dataset.class_names, self.num_corrupted, dataset.reading
         )
 
 
@@ -58,12 +62,12 @@ def measure(evaluations: Sequence[Evaluation], sets: CorruptedSets) -> list[Meas
         with progress_bar("corruptions", len(sets.names) * len(SEVERITIES), "set") as bar:
             for name in sets.names:
                 for severity in SEVERITIES:
-                    examples = sets.get(name, severity)
-                    for index, rows in correct.items():
-                        rows.append(scoring.clean(evaluations[index].fn, examples)[0])
+                    for examples in sets.blocks(name, severity):
+                        for index, rows in correct.items():
+                            rows.append(scoring.clean(evaluations[index].fn, examples)[0])
                     bar.update()
     return [
-        old or _record(evaluations[i], sets, np.array(correct[i]), settings)
+        old or _record(evaluations[i], sets, np.concatenate(correct[i]), settings)
         for i, old in enumerate(found)
     ]
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from pdejax.data import Split, scale
-from pdejax.data.dataset import as_float, mixed_order
+from pdejax.data.dataset import as_float, blocks, mixed_order
 from pdejax.data.facts import Origin
 from pdejax.evaluation import scoring
 from pdejax.evaluation.attack_options import Attack, Certification
@@ -51,7 +51,7 @@ class Evaluation:
         train = self.sample.trained_on
         if train is not None and self.split_name in ("test", "validation"):
             count = min(max(len(self.split), _FEWEST_TRAINED), _MOST_TRAINED)
-            fitted = scoring.clean(self.fn, train[mixed_order(train.labels)[:count]])[0]
+            fitted = scoring.clean(self.fn, train[mixed_order(train.labels)[:count]].readable())[0]
             self._keep(measurement("clean", "train", fitted, **self.draws))
         found = self._record("clean", self.predictions == self.split.labels)
         _warn_of_collapse(found["accuracy"], self.split, self.origin)
@@ -109,8 +109,10 @@ class Evaluation:
         distances = scoring.distances(self.fn, examples, threat, self.seed)
         if audit is None:
             return distances
-        shifts = (audit.adversarial - as_float(examples.inputs)).reshape(len(examples), -1)
-        lengths = np.linalg.norm(shifts, threat.order, axis=1).clip(max=threat.radius)
+        pairs = zip(blocks(audit.adversarial), blocks(examples.inputs), strict=True)
+        shifts = ((moved - as_float(x)).reshape(len(x), -1) for moved, x in pairs)
+        lengths = np.concatenate([np.linalg.norm(shift, threat.order, axis=1) for shift in shifts])
+        lengths = lengths.clip(max=threat.radius)
         return np.where(audit.robust, distances, np.minimum(distances, lengths))
 
     def certify(self, certification: Certification) -> np.ndarray | None:
@@ -128,13 +130,13 @@ class Evaluation:
             "num_samples": certification.num_samples,
             "alpha": certification.alpha,
         }
-        examples, key = self.split[: certification.num_certified], jax.random.key(self.seed)
-        options: dict[str, Any] = {
-            "key": key,
-            "radius": certification.radius,
-            "noise_samples": draws,
-        }
-        found = certify(fn, as_float(examples.inputs), progress=True, **options, **settings)
+        examples = self.split[: certification.num_certified]
+        options: dict[str, Any] = {"radius": certification.radius, "noise_samples": draws}
+        parts = [
+            certify(fn, x, key=key, progress=True, **options, **settings)
+            for x, _, key in scoring.keyed_blocks(examples, self.seed)
+        ]
+        found = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         right = np.asarray(found.prediction == examples.labels)
         notes: dict[str, Any] = {"abstained": int((found.prediction < 0).sum())}
         settings["seed"] = self.seed

@@ -13,7 +13,7 @@ from pdejax.models.classifier import Classifier
 CLEAN, ROBUST = "validation_accuracy", "validation_robust_accuracy"
 
 _LOGS_PER_STAGE = 100
-_SCORED, _ATTACKED = 500, 256  # Examples, at most.
+SCORED, _ATTACKED = 500, 256  # Examples, at most.
 _TRAINED_PER_SCORED = 8  # At least, for each draw, so that scoring does not slow a short stage.
 _ATTACK_DRAWS = 4
 _LEAST_LEAD = 10  # Examples. A smaller lead over a constant answer may be luck.
@@ -38,7 +38,7 @@ class Monitor:
 
     @property
     def every(self) -> int:
-        trained = _TRAINED_PER_SCORED * self.passes * min(len(self.validation), _SCORED)
+        trained = _TRAINED_PER_SCORED * self.passes * min(len(self.validation), SCORED)
         return max(-(-self.num_steps // _LOGS_PER_STAGE), trained // self.batch_size)
 
     def __call__(
@@ -46,7 +46,7 @@ class Monitor:
     ) -> dict[str, float]:
         if not len(self.validation):
             return {}
-        correct, loss = scoring.clean(fn, self.validation[:_SCORED])
+        correct, loss = scoring.clean(fn, self.validation[:SCORED])
         found = {CLEAN: float(correct.mean()), "validation_loss": float(loss.mean())}
         if step in self._attacked_steps():
             cheaper = dataclasses.replace(fn, num_draws=min(fn.num_draws, _ATTACK_DRAWS))

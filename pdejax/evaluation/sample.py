@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 
 from pdejax._util import checks
-from pdejax.data import Dataset, Split
-from pdejax.data.dataset import checksum, hold_out_rows, mixed_order
+from pdejax.data import Dataset, Split, lazy
+from pdejax.data.dataset import checksum, hold_out_rows, mixed_order, readable
 from pdejax.data.facts import DataFacts, Origin
+from pdejax.data.imagenet import wordnet_ids
 from pdejax.data.readers.reading import listed
 
 SPLITS = ("test", "validation", "train", "all")
@@ -63,6 +64,7 @@ def select(
 
     (examples, rows), trained_on = parts[split], parts["train"][0]
     order = mixed_order(examples.labels)
+    order = order[readable(examples.inputs)[order]]
     is_other = origin is not None and origin.facts.checksum and not is_own
     name = f"{split} of {dataset.name} ({crc})" if is_other else split
     return Sample(name, examples[order], rows[order], dataset, trained_on if is_own else None)
@@ -74,7 +76,7 @@ def _joined(
     train, test = dataset.train, dataset.test
     offset = len(train) if dataset.test_rows is None else 0
     order = np.argsort(np.concatenate([train_rows, test_rows + offset]))
-    inputs = np.concatenate([train.inputs, test.inputs])
+    inputs = lazy.joined([train.inputs, test.inputs])
     return Split(inputs, np.concatenate([train.labels, test.labels]))[order], np.arange(len(order))
 
 
@@ -84,8 +86,8 @@ def _aligned(dataset: Dataset, facts: DataFacts | None, num_classes: int) -> Dat
     as_levels = facts and facts.bounds == (0, 255) and dataset.train.inputs.dtype == np.uint8
 
     def align(split: Split) -> Split:
-        inputs = split.inputs.astype(np.float32) if as_levels else split.inputs
-        return Split(inputs[:, columns], numbers[split.labels])
+        inputs = np.asarray(split.inputs, np.float32) if as_levels else split.inputs
+        return Split(inputs if columns is None else inputs[:, columns], numbers[split.labels])
 
     names = dict(zip(numbers.tolist(), dataset.class_names, strict=True))
     test = align(dataset.test)
@@ -117,11 +119,11 @@ def _aligned(dataset: Dataset, facts: DataFacts | None, num_classes: int) -> Dat
     return aligned
 
 
-def _columns(dataset: Dataset, facts: DataFacts | None) -> list[int] | slice:
+def _columns(dataset: Dataset, facts: DataFacts | None) -> list[int] | None:
     """Tables with a header are matched by the names of their columns."""
     ours, theirs = facts and facts.feature_names, dataset.feature_names
     if not ours or not theirs or ours == theirs:
-        return slice(None)
+        return None
     if missing := [name for name in ours if theirs.count(name) != 1]:
         raise ValueError(f"The model needs one column named {listed(missing)} in {dataset.name}.")
     return [theirs.index(name) for name in ours]
@@ -131,7 +133,11 @@ def _class_numbers(dataset: Dataset, facts: DataFacts | None, num_classes: int) 
     """The classifier's output for each class of `dataset`: by name, or else by number."""
     names, counting = dataset.class_names, tuple(map(str, range(num_classes)))
     known = facts.class_names if facts else counting
+    if known == counting and num_classes == 1000 and set(names) <= set(wordnet_ids()):
+        known = wordnet_ids()
     if set(names) <= set(known):
+        if twice := [name for name in names if known.count(name) > 1]:
+            raise ValueError(f"The model has several classes named {listed(twice)}; rename them.")
         return np.array([known.index(name) for name in names], np.int32)
     if set(names) <= set(counting) and not any(name.isdecimal() for name in known):
         return np.array(names).astype(np.int32)
@@ -141,4 +147,5 @@ def _class_numbers(dataset: Dataset, facts: DataFacts | None, num_classes: int) 
     raise ValueError(
         f"{dataset.name} has the classes {listed(unknown)}, which the model lacks. Its "
         f"{num_classes} classes are {listed(known)}."
+        + ("" if facts and facts.checksum else " Name them with --class_names.")
     )

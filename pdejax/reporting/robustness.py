@@ -62,7 +62,9 @@ def errors(
     fn: BatchedFn, dataset: Dataset, examples: Split, found: Audit, title: str
 ) -> Figure | None:
     """The adversarial examples of an audit, or None if inputs of this kind have no picture."""
-    rows = np.flatnonzero(found.correct & ~found.robust)
+    rows = np.flatnonzero(found.correct & ~found.robust)[
+        : _IMAGES_SHOWN if dataset.is_images else None
+    ]
     clean, adversarial = as_float(examples.inputs[rows]), found.adversarial[rows]
     if boundaries.can_draw(dataset):
         figure = boundaries.decision_boundaries({title: fn}, examples)
