@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from pdejax._util import checks
+from pdejax._util.text import listed
 from pdejax.data.corruptions.constants import ALIASES, BENCHMARK, CORRUPTIONS
 from pdejax.data.corruptions.corrupt import corrupt
 from pdejax.data.dataset import Split
@@ -18,7 +19,7 @@ from pdejax.data.readers.arrays import map_npy
 from pdejax.data.readers.framing import Framing
 from pdejax.data.readers.images import Files
 from pdejax.data.readers.listing import File, Folder
-from pdejax.data.readers.reading import Reading, is_photograph, listed
+from pdejax.data.readers.reading import Reading, is_photograph
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

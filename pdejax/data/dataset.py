@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdejax._util.types import AnyArray, Bounds
+from pdejax.data.encoding import Encoding
 from pdejax.data.lazy import Lazy, spread
 
 Moments = tuple[tuple[float, ...], tuple[float, ...]]
@@ -57,7 +58,9 @@ class Dataset:
 
     Attributes:
         moments: The population's mean and standard deviation of each feature, if they are known.
-        feature_names: Those of a table's columns, if it has a header.
+        feature_names: Those of a table's features, if it has a header.
+        encoding: What each column became, for all vectors but half-moon's.
+        units: Those of a radius that the user leaves out: "deviations" or "raw".
         label_name: That of a table's label column.
         benchmark: "moons", "cifar10", "cifar100", "tiny-imagenet" or "mnist", if the reader
             recognised that data set or its format. Presets go by this, and never by `name`, which
@@ -77,6 +80,8 @@ class Dataset:
     source: str | None = dataclasses.field(default=None, repr=False)
     reading: Any = dataclasses.field(default=None, repr=False)
     test_rows: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    encoding: Encoding | None = dataclasses.field(default=None, repr=False)
+    units: str = dataclasses.field(default="raw", repr=False)
 
     @property
     def is_images(self) -> bool:

@@ -1,18 +1,27 @@
 """What a trained model must know of its data, once the data itself is gone."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pdejax._util.types import Bounds
 from pdejax.data.dataset import Dataset, Moments, Split, checksum, input_moments
+from pdejax.data.encoding import NUMBER, Column, Encoding
 from pdejax.data.readers.reading import Reading
+from pdejax.data.scale import DEVIATIONS, RAW
 
 
 @dataclasses.dataclass(frozen=True)
 class DataFacts:
-    """The shape, the classes and the scale of a data set. `config.json` holds them."""
+    """The shape, the classes and the scale of a data set. `config.json` holds them.
+
+    Attributes:
+        encoding: What each column of a table or of other vectors became.
+        unit_sizes: How long the method's lengths are in each feature; 0 where it is frozen.
+    """
 
     name: str
     checksum: str
@@ -23,6 +32,8 @@ class DataFacts:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     feature_names: tuple[str, ...] | None = None
+    encoding: Encoding | None = None
+    unit_sizes: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         kinds = {"input_shape": int, "class_names": str, "mean": float, "std": float}
@@ -47,7 +58,40 @@ class DataFacts:
             len(train),
             *(moments or dataset.moments or input_moments(train)),
             dataset.feature_names,
+            dataset.encoding,
         )
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "DataFacts":
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in record.items()
+        }
+        encoding = values.pop("encoding", None)
+        return cls(**values, encoding=encoding and Encoding.from_json(encoding))
+
+    @property
+    def columns(self) -> Encoding:
+        """The encoding, or else one that takes a number for each value of an input."""
+        if self.encoding is not None:
+            return self.encoding
+        count = math.prod(self.input_shape)
+        names = self.feature_names or [f"column {number + 1}" for number in range(count)]
+        is_known = self.checksum and len(self.input_shape) == 1 and len(self.mean) == count
+        moments = zip(self.mean, self.std, strict=True) if is_known else [(0.0, 0.0)] * count
+        columns = (
+            Column(name, NUMBER, low=mean - 3 * std, high=mean + 3 * std)
+            for name, (mean, std) in zip(names, moments, strict=True)
+        )
+        return Encoding(tuple(columns), self.feature_names is not None)
+
+    def measured_as(self, dataset: Dataset) -> Dataset:
+        """`dataset`, whose features are this model's, with this model's default radius."""
+        if self.encoding is not None:
+            return dataclasses.replace(dataset, encoding=self.encoding, units=DEVIATIONS)
+        if dataset.encoding is None:
+            return dataset
+        plain = Encoding.of_vectors(dataset.train.inputs, self.feature_names)
+        return dataclasses.replace(dataset, encoding=plain, units=RAW)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +103,8 @@ class Origin:
         validation_size: The training examples that were held out.
         ball: The radius and the norm of the attack that it was trained against, if any.
         noise_std: The Gaussian input noise that it was trained under, if any.
+        units: Those of that radius and that noise.
+        weighs_classes: Whether it was trained with class weights.
         hint: What to try if it collapsed.
     """
 
@@ -69,6 +115,8 @@ class Origin:
     ball: tuple[float, str] | None = None
     noise_std: float | None = None
     hint: str | None = None
+    units: str = RAW
+    weighs_classes: bool = False
 
 
 def class_names_of(given: str | Sequence[str], count: int) -> tuple[str, ...]:

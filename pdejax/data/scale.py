@@ -8,6 +8,9 @@ from pdejax.data.dataset import Dataset, input_moments, sample
 
 NOISE_STD = {True: 0.12, False: 0.3}  # At a scale of 1, by whether the inputs are images.
 
+DEVIATIONS, RAW = "deviations", "raw"
+
+_IN_DEVIATIONS = 1.25  # So that half-moon's radius becomes a quarter of a deviation.
 _IMAGE_EPSILON = {"linf": 4 / 255, "l2": 0.5, "l1": 12.0}  # The last is Croce and Hein's.
 _MOONS_STD = 0.6  # Of half-moon's narrower coordinate.
 _IMAGE_STD = 0.25  # Of natural images in [0, 1].
@@ -35,8 +38,8 @@ def default_epsilon(images: bool, norm: str) -> float:
     return _IMAGE_EPSILON.get(norm, 0.0) if images else 0.2
 
 
-def scaled(length: float, dataset: Dataset, power: int = 1) -> float:
-    factor = scale(dataset) ** power
+def scaled(length: float, dataset: Dataset, power: int = 1, units: str = RAW) -> float:
+    factor = (scale(dataset) if units == RAW else _IN_DEVIATIONS) ** power
     return length if factor == 1 else float(f"{length * factor:.3g}")
 
 
@@ -46,8 +49,8 @@ def warn_if_uneven(dataset: Dataset) -> None:
         if deviations.max() > _UNEVEN * scale(dataset):
             warnings.warn(
                 f"The features of {dataset.name} have deviations from {deviations.min():.2g} to "
-                f"{deviations.max():.2g}, but one radius serves them all. For robustness that "
-                "means the same in each, standardise them first.",
+                f"{deviations.max():.2g}, but in raw units one length serves them all. To give "
+                "each column its own, add --units=deviations, and give lengths in those.",
                 stacklevel=2,
             )
 

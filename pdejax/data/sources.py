@@ -4,32 +4,29 @@ import dataclasses
 import math
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pdejax._util import checks, files, options
 from pdejax.data.dataset import Dataset, Split
+from pdejax.data.encoding import Encoding
 from pdejax.data.moons import moons
-from pdejax.data.readers import (
-    arrays,
-    cifar,
-    download,
-    folders,
-    framing,
-    idx,
-    mapped,
-    sheet,
-    tables,
-    tfds,
-)
+from pdejax.data.readers import arrays, cifar, download, folders, framing, idx, mapped, tfds
 from pdejax.data.readers.listing import Folder
 from pdejax.data.readers.reading import Reading
+from pdejax.data.scale import DEVIATIONS
+from pdejax.data.tables import reader as tables
+from pdejax.data.tables.cells import is_frame
+from pdejax.data.tables.sheet import is_table
 
-Source = str | os.PathLike[str] | tuple[Any, Any]
+Source = Any  # A name, a path, a pair of arrays or a DataFrame.
+TABLE_OPTIONS = ("label_column", "drop_columns", "keep_columns")
 
 ACCEPTED = (
     "moons, cifar10, cifar100, tfds:NAME, or a path: CIFAR's or MNIST's files, a folder of images "
-    "by class or with a table of labels, an .npz file, a folder of .npy files, or a CSV or TSV file"
+    "by class or with a table of labels, an .npz file, a folder of .npy files, or a table as CSV, "
+    "Parquet or Excel"
 )
 
 
@@ -49,6 +46,8 @@ def load_dataset(
     *,
     seed: int = 0,
     label_column: str | int | None = None,
+    drop_columns: Sequence[str | int] = (),
+    keep_columns: Sequence[str | int] = (),
     image_size: int | None = None,
     max_gigabytes: float = Reading.max_gigabytes,
     crop_share: float | None = None,
@@ -62,13 +61,15 @@ def load_dataset(
     Args:
         source: "moons", "cifar10", "cifar100", "tfds:NAME", or a path to CIFAR's or MNIST's
             files, Tiny-ImageNet, a folder of images by class or with a table of labels, an `.npz`
-            file, a folder of `.npy` files, or a CSV or TSV table.
-            It may also be arrays: `(x, y)`, or `((x_train, y_train), (x_test, y_test))`.
-            docs/data.md says how each is read.
+            file, a folder of `.npy` files, a table, or a folder with a training and a test table.
+            It may also be a DataFrame, or arrays: `(x, y)`, or
+            `((x_train, y_train), (x_test, y_test))`. docs/data.md says how each is read.
         seed: Draws the half-moon points, or the stratified fifth that is the test set of a source
             without one.
         label_column: A table's label column, by name or by number from 1. By default the one
-            named label, class or target, else the last.
+            named label, class, target, labels or y, else the last.
+        drop_columns: The columns of a table to leave out, by name or by number.
+        keep_columns: Those to use although they look like identifiers or free text.
         image_size: Resizes images to so many pixels square.
         max_gigabytes: Data that would take more memory is streamed from disk if it is images, and
             else refused before it is read.
@@ -82,16 +83,21 @@ def load_dataset(
 
     Returns:
         A `Dataset`, with `.train` and `.test` (each `.inputs` and `.labels`) and `.class_names`.
+        For a table, `print(dataset.encoding)` says what each column became.
         Streamed inputs stay on disk: choose rows of them, and read those with `np.asarray`.
 
     >>> load_dataset("moons").train.inputs.shape
     (500, 2)
     """
     options.seed("seed", seed)
-    column = None if label_column is None else str(label_column)
+    columns: dict[str, Any] = {
+        "label_column": label_column,
+        "drop_columns": drop_columns,
+        "keep_columns": keep_columns,
+    }
     reading = Reading(
         data_seed=seed,
-        label_column=column,
+        **columns,
         image_size=image_size,
         max_gigabytes=max_gigabytes,
         crop_share=crop_share,
@@ -118,40 +124,58 @@ def storage(dataset: Dataset) -> str:
     )
 
 
-def read(source: Source, reading: Reading) -> Dataset:
+def read(source: Source, reading: Reading, known: Encoding | None = None) -> Dataset:
+    """A table is encoded as a trained model takes it, if that encoding is `known`."""
     options.validate(reading)
-    if not isinstance(source, str | os.PathLike | tuple | list):
+    is_path = isinstance(source, str | os.PathLike)
+    if not (is_path or is_frame(source) or isinstance(source, tuple | list)):
         raise TypeError(
-            f"data must be a name, a path or a pair of arrays (x, y); got {type(source).__name__}."
+            "data must be a name, a path, a DataFrame or a pair of arrays (x, y); got "
+            f"{type(source).__name__}."
         )
-    located = None if isinstance(source, tuple | list) else locate(source)
-    if reading.label_column is not None and not has_table(located or ""):
-        raise ValueError(f"--label_column is for tables, and {located or 'this'} is none; drop it.")
-    if isinstance(source, tuple | list):
-        dataset = arrays.read_arrays(source, reading)
+    located = locate(source) if is_path else None
+    if not has_table(located or source):
+        for name in (name for name in TABLE_OPTIONS if getattr(reading, name)):
+            raise ValueError(f"--{name} is for tables, and {located or 'this'} is none; drop it.")
+    if is_path:
+        dataset = _read_named(source, reading, known)
+    elif is_frame(source):
+        dataset = tables.read_table(source, reading, known)
     else:
-        dataset = _read_named(source, reading)
+        dataset = arrays.read_arrays(source, reading)
     if reading.image_size is not None:
         dataset = resized(dataset, reading.image_size, reading)
-    return dataclasses.replace(dataset, source=located, reading=reading)
+    return with_columns(dataclasses.replace(dataset, source=located, reading=reading))
 
 
-def has_table(source: str | os.PathLike[str]) -> bool:
+def with_columns(dataset: Dataset) -> Dataset:
+    """Any vectors but half-moon's are a table, in which each column has its own scale."""
+    if dataset.is_images or dataset.benchmark == "moons":
+        return dataset
+    encoding = dataset.encoding or Encoding.of_vectors(dataset.train.inputs)
+    return dataclasses.replace(dataset, encoding=encoding, units=DEVIATIONS)
+
+
+def has_table(source: Source) -> bool:
     """Whether `source` is a table, or a folder with one in it."""
-    paths = [Path(source), *(Path(source).iterdir() if source and Path(source).is_dir() else [])]
-    return any(path.name.lower().endswith(sheet.SUFFIXES) for path in paths)
+    if not isinstance(source, str | os.PathLike):
+        return is_frame(source)
+    path = Path(source).expanduser()
+    return any(map(is_table, [path, *(path.iterdir() if path.is_dir() else [])]))
 
 
-def _read_named(source: str | os.PathLike[str], reading: Reading) -> Dataset:
+def _read_named(
+    source: str | os.PathLike[str], reading: Reading, known: Encoding | None
+) -> Dataset:
     located = locate(source)
     if located == "moons":
         dataset = moons(reading.data_seed)
     elif located.startswith("tfds:"):
         dataset = tfds.read_tfds(located.removeprefix("tfds:"), reading)
     elif located in download.ARCHIVES:
-        dataset = _read_path(download.fetch(located), reading)
+        dataset = _read_path(download.fetch(located), reading, known)
     elif Path(located).exists():
-        dataset = _read_path(Path(located), reading)
+        dataset = _read_path(Path(located), reading, known)
     else:
         hint = checks.suggestion(os.fspath(source), ("moons", *download.ARCHIVES))
         raise ValueError(
@@ -160,24 +184,30 @@ def _read_named(source: str | os.PathLike[str], reading: Reading) -> Dataset:
     return dataset
 
 
-def _read_path(path: Path, reading: Reading) -> Dataset:
+def _read_path(path: Path, reading: Reading, known: Encoding | None) -> Dataset:
     dataset = None
     if path.is_dir():
+        folder = Folder(path)
         dataset = (
             cifar.read_cifar(path, reading)
             or idx.read_folder(path, reading)
             or arrays.read_npy_folder(path, reading)
-            or folders.read_folders(Folder(path), reading)
+            or (None if _has_images(folder) else tables.read_folder(path, reading, known))
+            or folders.read_folders(folder, reading)
         )
     elif cifar.is_archive(path):
         dataset = cifar.read_cifar(path, reading)
     elif path.suffix.lower() == ".npz":
         dataset = arrays.read_npz(path, reading)
-    elif path.suffix.lower() in sheet.SUFFIXES:
-        dataset = tables.read_table(path, reading)
+    elif is_table(path):
+        dataset = tables.read_table(path, reading, known)
     if dataset is None:
         raise ValueError(f"{path} is no data set that pdejax knows. Give {ACCEPTED}.")
     return dataset
+
+
+def _has_images(folder: Folder) -> bool:
+    return any(file.is_image for file in folder.walk())
 
 
 def resized(dataset: Dataset, size: int, reading: Reading) -> Dataset:

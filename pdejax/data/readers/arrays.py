@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from pdejax._util.text import listed
 from pdejax.data.dataset import Dataset
 from pdejax.data.lazy import Lazy
 from pdejax.data.readers import mapped
-from pdejax.data.readers.reading import Reading, assemble, listed, part_name, parts_to_read
+from pdejax.data.readers.reading import Reading, assemble, part_name, parts_to_read
 
 _ROLES = {
     **dict.fromkeys(("x", "input", "image", "img", "data", "feature", "arr0"), "inputs"),

@@ -3,11 +3,12 @@
 import warnings
 from pathlib import Path
 
+from pdejax._util.text import listed
 from pdejax.data.dataset import Dataset
 from pdejax.data.readers import label_tables, listing
 from pdejax.data.readers.images import Labelled, read_labelled
 from pdejax.data.readers.listing import Folder
-from pdejax.data.readers.reading import Reading, listed, part_in, part_name, parts_to_read
+from pdejax.data.readers.reading import Reading, part_in, part_name, parts_to_read
 
 _ANNOTATIONS = Path("val", "val_annotations.txt")
 _LAYOUTS = "Lay the images out as train/CLASS/ and test/CLASS/, or as CLASS/ alone"

@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pdejax.data.readers import sheet
+from pdejax._util.text import listed
 from pdejax.data.readers.images import Labelled
 from pdejax.data.readers.listing import File, Folder
-from pdejax.data.readers.reading import Reading, listed, part_in, parts_to_read
+from pdejax.data.readers.reading import Reading, part_in, parts_to_read
+from pdejax.data.tables.cells import MISSING
+from pdejax.data.tables.sheet import is_table, read_sheet
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "category")
 _CELLS_SAMPLED = 200
@@ -23,7 +25,7 @@ Index = dict[str, list[File]]
 def tables_in(folder: Folder) -> list[str]:
     """A sample submission has the form of a table of labels, and made-up labels."""
     names = {file.path: file.name.lower() for file in folder.files}
-    return [p for p, n in names.items() if n.endswith(sheet.SUFFIXES) and "submission" not in n]
+    return [p for p, n in names.items() if is_table(n) and "submission" not in n]
 
 
 def read_labels(folder: Folder, tables: Sequence[str], reading: Reading) -> dict[str, Labelled]:
@@ -66,17 +68,18 @@ def _matches(cell: str, index: Index) -> list[File]:
 
 
 def _read_table(path: Path, part: str, folder: Folder, index: Index, reading: Reading) -> Labelled:
-    table = sheet.read_sheet(path, reading, [*_LABEL_NAMES, (reading.label_column or "").lower()])
-    cells = [column[:_CELLS_SAMPLED] for column in table.columns]
+    table = read_sheet(path, reading, [*_LABEL_NAMES, (reading.label_column or "").lower()], None)
+    texts = [table.texts(c).each(str, object).tolist() for c in range(len(table.columns))]
+    cells = [column[:_CELLS_SAMPLED] for column in texts]
     # Files may be named by numbers, and so may classes, but classes repeat.
     hits = [sum(bool(_matches(cell, index)) for cell in set(column)) for column in cells]
     key = max(range(len(hits)), key=lambda c: (hits[c], not "".join(cells[c]).isdecimal()))
     if 2 * hits[key] <= len(set(cells[key])):
         return {}
-    rows = list(zip(table.lines, zip(*table.columns, strict=True), strict=True))
+    rows = list(zip(table.rows.tolist(), zip(*texts, strict=True), strict=True))
     names = table.names and list(table.names)
     if names and _matches(names[key], index):  # A first row of text is not always a header.
-        rows, names = [(table.lines[0] - 1, tuple(names)), *rows], None
+        rows, names = [(rows[0][0] - 1, tuple(names)), *rows], None
     columns = [[row[column] for _, row in rows] for column in range(len(cells))]
     labels = _labels(path, part, names, columns, key, reading)
 
@@ -88,7 +91,7 @@ def _read_table(path: Path, part: str, folder: Folder, index: Index, reading: Re
         if len(files) != 1:
             cause = f"could be {listed([f.path for f in files])}" if files else "is no image there"
             raise ValueError(f"{path}, row {line}: {row[key]!r} {cause}.")
-        if label.lower() in sheet.MISSING:
+        if label.lower() in MISSING | {"-"}:
             raise ValueError(f"{path}, row {line}: {row[key]!r} has no label.")
         if found.setdefault(files[0], label) != label:
             raise ValueError(

@@ -4,13 +4,14 @@ import dataclasses
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pdejax._util import checks, devices, options
 from pdejax._util.options import option
+from pdejax._util.text import listed
 from pdejax.data.dataset import Dataset, Split, hold_out_rows, sample, warn_of_skipped
 from pdejax.data.lazy import Lazy, Source
 
@@ -34,6 +35,21 @@ _PART_NAMES = {
 Part = tuple[Any, Any]
 
 
+COLUMN_LISTS = ("drop_columns", "keep_columns", "freeze_columns", "column_radii", "column_bounds")
+
+
+def _as_texts(name: str, given: Any) -> tuple[str, ...]:
+    """From Python, a list, text with commas, or a dictionary by name will do."""
+    if isinstance(given, Mapping):
+        pairs = ((key, np.atleast_1d(np.array(value, object))) for key, value in given.items())
+        given = [f"{k}={':'.join('' if v is None else str(v) for v in ends)}" for k, ends in pairs]
+    elif isinstance(given, str | int | None):
+        given = str("" if given is None else given).split(",")
+    elif not isinstance(given, Iterable):
+        raise TypeError(f"{name} must be a list of columns, got {given!r}.")
+    return tuple(text for each in given if (text := str(each).strip()))
+
+
 def _share(name: str, value: float) -> None:
     if value != 0:
         options.rate(name, value)
@@ -49,7 +65,18 @@ class Reading:
     label_column: str | None = option(
         None,
         "A table's label column, by name or by number from 1. By default the one named label, "
-        "class or target, else the last.",
+        "class, target, labels or y, else the last.",
+    )
+    drop_columns: tuple[str, ...] = option((), "Columns to leave out, by name or by number.")
+    keep_columns: tuple[str, ...] = option(
+        (), "Columns to use although they look like identifiers or free text."
+    )
+    freeze_columns: tuple[str, ...] = option((), "Columns that no attack and no noise may change.")
+    column_radii: tuple[str, ...] = option(
+        (), "The radius of single columns, in their own units, such as age=2,income=500."
+    )
+    column_bounds: tuple[str, ...] = option(
+        (), "The values that attacks must keep to, such as age=0:120,income=0:."
     )
     image_size: int | None = option(
         None, "Resize images to so many pixels square.", check=checks.count
@@ -78,6 +105,12 @@ class Reading:
         None, "Threads that decode images; by default one for each core.", check=checks.count
     )
     skip_broken: bool = option(False, "Pass over images that cannot be read, and count them.")
+
+    def __post_init__(self) -> None:
+        if self.label_column is not None:
+            object.__setattr__(self, "label_column", str(self.label_column))
+        for name in COLUMN_LISTS:
+            object.__setattr__(self, name, _as_texts(name, getattr(self, name)))
 
     def streams(self, shape: Sequence[int], itemsize: int = 1, from_files: bool = False) -> bool:
         """Whether an NHWC array of this shape is to stay on disk."""
@@ -163,13 +196,24 @@ def assemble(
     if rest:
         test = rest[0]
     else:
-        size = max(1, round(_TEST_SHARE * len(train)))
-        kept, fields["test_rows"] = hold_out_rows(train.labels, size, reading.data_seed)
+        kept, fields["test_rows"] = split_rows(train.labels, reading)
         train, test = train[kept], train[fields["test_rows"]]
     dataset = Dataset(name, train, test, **fields)
     for doubt in _doubts(dataset):
         warnings.warn(f"{name} {doubt}.", stacklevel=2)
     return dataset
+
+
+def split_rows(labels: np.ndarray, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows and the test rows of a source that has one part."""
+    return hold_out_rows(labels, max(1, round(_TEST_SHARE * len(labels))), reading.data_seed)
+
+
+def class_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Alphabetical, except that the number 2 comes before 10."""
+    ordered = sorted(names)
+    are_numbers = all(text.removeprefix("-").isdecimal() for text in ordered)
+    return tuple(sorted(ordered, key=int) if are_numbers else ordered)
 
 
 def _loaded(inputs: Lazy, labels: Any) -> Part:
@@ -208,14 +252,7 @@ def _number_classes(name: str, labels: np.ndarray) -> tuple[tuple[str, ...], np.
     if len(names) > max(10, 0.9 * len(labels)):
         raise ValueError(
             f"{name} has {len(names):,} classes in {len(labels):,} examples ({listed(names)}), so "
-            "these are hardly its labels. For a table, name them with --label_column."
+            "these are hardly its labels."
         )
-    if all(text.removeprefix("-").isdecimal() for text in names):  # So that 2 comes before 10.
-        order = sorted(range(len(names)), key=lambda i: int(names[i]))
-        return tuple(names[i] for i in order), np.argsort(order)[numbers]
-    return names, numbers
-
-
-def listed(names: Sequence[object], most: int = 3) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(str(name)) for name in names[:most]) + more
+    places = {text: place for place, text in enumerate(class_order(names))}
+    return tuple(places), np.array([places[text] for text in names])[numbers]

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from pdejax._util import trees
-from pdejax.data.readers.reading import listed
+from pdejax._util.text import listed
 from pdejax.models.builtin import ARCHITECTURES, Builtin
 from pdejax.models.model import Weights
 from pdejax.models.pretrained.namings import Naming, namings

@@ -1,4 +1,13 @@
+"""One table in the forms in which people save it."""
+
+import bz2
+import gzip
+import lzma
+import sys
+import zipfile
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import pdejax
@@ -7,17 +16,19 @@ CLEAN = "a,b,label\n" + "".join(f"{i}.5,-{i}.125,{['é', 'b'][i % 2]}\n" for i i
 ROWS = [line.split(",") for line in CLEAN.splitlines()]
 
 
+def examples(dataset):
+    return sorted(
+        (*x.tolist(), dataset.class_names[y])
+        for split in (dataset.train, dataset.test)
+        for x, y in zip(split.inputs, split.labels, strict=True)
+    )
+
+
 @pytest.fixture
 def load(tmp_path):
-    def load(text, **options):
-        (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-        dataset = pdejax.load_dataset(tmp_path / "t.csv", **options)
-        splits = dataset.train, dataset.test
-        return sorted(
-            (*x.tolist(), dataset.class_names[y])
-            for split in splits
-            for x, y in zip(split.inputs, split.labels, strict=True)
-        )
+    def load(text, name="t.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return examples(pdejax.load_dataset(tmp_path / name, **options))
 
     return load
 
@@ -39,6 +50,13 @@ FORMS = {
     "another name last": CLEAN.replace("label", "kind"),
     "the label first": "".join(f"{c},{a},{b}\n" for a, b, c in ROWS).replace("label", "CLASS"),
     "NumPy's header": "# " + "".join(f"{c},{a},{b}\n" for a, b, c in ROWS),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned, with decimal commas": "".join(f"  {a:>6}  {b:>7}  {c}\n" for a, b, c in ROWS).replace(
+        ".", ","
+    ),
+    "NumPy's header over spaces": "# " + CLEAN.replace(",", " "),
+    "dollars and percent": CLEAN.replace("\n", "\n$")[:-1].replace("125", "125%"),
+    "a decomposed accent": CLEAN.replace("é", "e\u0301", 2),
     "an empty column": "".join(f",{','.join(row)}\n" for row in ROWS),
 }
 
@@ -54,14 +72,67 @@ def test_each_form_gives_the_clean_files_result(form, load):
     [
         ("My survey, 2024,\n\n" + CLEAN, "above row 3 is read as a title"),
         ("Report\n" + CLEAN.replace("label", "kind"), "above row 2 is read as a title"),
-        ("".join(f"{i or ''},{','.join(row)}\n" for i, row in enumerate(ROWS)), "as an index"),
-        ("Unnamed: 0.1," + CLEAN.replace("\n", "\n7,")[:-2], "as an index"),
+        (
+            "".join(f"{i or ''},{','.join(row)}\n" for i, row in enumerate(ROWS)),
+            "as an identifier or index",
+        ),
+        ("Unnamed: 0.1," + CLEAN.replace("\n", "\n7,")[:-2], "as an identifier or index"),
         ("0,1,0\n" + CLEAN.partition("\n")[2], "a header that numbers the columns"),
     ],
 )
 def test_what_is_left_out_is_said(text, message, load):
     with pytest.warns(UserWarning, match=message):
         assert load(text) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [
+        ("t.data", bytes),
+        ("T.CSV.GZ", gzip.compress),
+        ("t.tsv.bz2", bz2.compress),
+        ("t.dat.xz", lzma.compress),
+    ],
+)
+def test_other_suffixes_and_packed_files(name, pack, load):
+    assert load(pack(CLEAN.encode()), name) == EXPECTED
+
+
+def test_a_zip_a_frame_parquet_and_excel(tmp_path):
+    frame = pd.DataFrame(EXPECTED, columns=ROWS[0])
+    with zipfile.ZipFile(tmp_path / "t.csv.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
+    for source in (frame, *(tmp_path / f"t.{suffix}" for suffix in ("csv.zip", "parquet", "xlsx"))):
+        assert examples(pdejax.load_dataset(source)) == EXPECTED
+
+
+def test_a_missing_extra_is_named(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(ValueError, match=r"pdejax\[excel\]"):
+        load(b"PK", "t.xlsx")
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.zip", "t.csv.bz2", "t.parquet", "t.xlsx"])
+def test_a_damaged_file_is_named(name, load):
+    with pytest.raises(ValueError, match=f"{name} is damaged"):
+        load(gzip.compress(CLEAN.encode())[:-9], name)
+
+
+@pytest.mark.parametrize("word", ["é", "Größe", "năm", "да", "猫", "≤50K", "naïve café", "ñ°"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_text_survives_each_encoding(word, encoding, load):
+    word = word.encode(encoding, "replace").decode(encoding).replace("?", "q")
+    assert load(CLEAN.replace("é", word).encode(encoding))[0][-1] == word
+
+
+def test_what_comes_after_the_first_lines_counts_too(load):
+    rows = "a;b;label\n" + "".join(f"{i % 7};{i % 5};{i % 2}\n" for i in range(300))
+    assert load(rows + "1000.5;3;1\n")[-1] == load(rows + "1.000,5;3;1\n")[-1] == (1000.5, 3, "1")
+    for last, message in [("1;2;3;4", "row 302, has 4 cells"), ("1;2x;0", "row 302, 'b': '2x'")]:
+        with pytest.raises(ValueError, match=message):
+            load(rows + last)
 
 
 def test_labels_that_look_like_something_else(load):
@@ -82,14 +153,14 @@ def test_the_label_column_by_name_or_number_and_thousands(load):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN.replace("3.5", ""), {}, "row 5, 'a': the value is missing"),
         (CLEAN.replace("3.5", "# 3.5"), {}, "row 5, 'a': '# 3.5' is not a number"),
         (CLEAN.replace("3.5", "inf"), {}, "row 5, 'a': 'inf' is not a number"),
+        (CLEAN.replace("3.5", "1e60"), {}, "row 5, 'a': 1e.60 is not a number that float32"),
+        (CLEAN + CLEAN, {}, "row 12, repeats the header"),
         (CLEAN.replace("3.5", "3,5"), {}, "row 5, has 4 cell"),
         (CLEAN.replace("3.5", '"3,5"'), {}, "Use one decimal mark"),
         (CLEAN.replace("3.5", '"3.5'), {}, "row 5: a quotation mark is not closed"),
         (CLEAN.replace("3.125,b", "3.125,"), {}, "row 5, 'label': the label is missing"),
-        (CLEAN.replace(",b\n", ",No\n").replace(",No\n", ",no\n", 1), {}, "also written 'No'"),
         (CLEAN + "Source: us\n", {}, "row 12, has 1 cell"),
         (CLEAN.replace("b,label", "class,label"), {}, "choose one with --label_column"),
         (CLEAN, {"label_column": "lable"}, "Did you mean 'label'"),
@@ -98,7 +169,6 @@ def test_the_label_column_by_name_or_number_and_thousands(load):
         ("400,410,kind\n" + CLEAN.partition("\n")[2], {}, "could be a header"),
         (CLEAN.replace("\n", "\n7,")[:-2], {}, "row 1, names 3 columns, and the rows below have 4"),
         (CLEAN.replace("8.125,é", '8.125,"é'), {}, "row 10: a quotation mark"),
-        ("a,label\n" + "1,1\n2,01\n3,2\n", {}, "also written"),
         ("a,label\n", {}, "no rows of data"),
         ("", {}, "no rows of data"),
         (b"PK\3\4\0\0\x81", {}, "is not text"),
