@@ -65,9 +65,10 @@ class Columns:
         evaluation = RunEvaluation(run, dataset, num_draws=self.num_draws)
         found = {"Clean": evaluation.clean()["accuracy"]}
         for norm, radius in (_IMAGE_BALLS if dataset.is_images else _MOON_BALLS)[: self.num_balls]:
-            epsilon = scale.scaled(radius, dataset)
-            ball = tables.ball(norm, epsilon)
-            attack = Attack(epsilon=epsilon, norm=norm, num_examples=self.num_examples)
+            units = evaluation.dataset.units
+            epsilon = scale.scaled(radius, dataset, units=units)
+            ball = tables.ball(norm, epsilon, units)
+            attack = Attack(epsilon, norm, num_examples=self.num_examples, units=units)
             if self.audit != "none":
                 few = dataclasses.replace(attack, num_examples=self.num_audited)
                 found[f"Audited ({self.audit}), {ball}"] = evaluation.accuracy(few, self.audit)

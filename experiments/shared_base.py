@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pdejax.data import Dataset
 from pdejax.data.facts import DataFacts
+from pdejax.data.readers.reading import COLUMN_LISTS
 from pdejax.methods.natural import Natural
 from pdejax.runs.config import Config
 from pdejax.runs.folder import Run
@@ -17,6 +18,8 @@ from pdejax.training.loop import BASE_HINT, Diverged
 _LATER_OPTIONS = {
     **dict.fromkeys(("custom_method", "init", "class_weights", "keep_best")),
     **dict.fromkeys(("crop_share", "crop_area")),
+    **dict.fromkeys(COLUMN_LISTS, ()),
+    "units": "raw",
     "interpolation": "bilinear",
     "label_smoothing": 0.0,
     "robust_checks": 10,

@@ -66,7 +66,9 @@ class Request:
         "What the logits of a model from elsewhere stand for, in order: names with commas between "
         "them, or a file with one on each line. The data's classes are matched to these.",
     )
-    per_class: bool = option(False, "Also print the accuracy of each class.")
+    per_class: bool = option(
+        False, "Also print the accuracy of each class, as tables do by default."
+    )
     curve: bool = option(False, "Also measure from no radius up to twice --epsilon.")
     certify: bool = option(False, "Certify the smoothed classifier. Each of its flags implies it.")
     solution: bool = option(False, "Also measure how far the network is from solving its equation.")
@@ -76,6 +78,7 @@ class Request:
     )
 
 
+_MOST_CLASSES_SHOWN = 30
 _PARTS = (Request, Attack, Certification, Benchmark, Reading)
 OPTIONS = [name for part in _PARTS for name in _options.names(part)]
 _options.refuse_duplicates(OPTIONS)
@@ -134,6 +137,9 @@ def evaluate(
             evaluation = RunEvaluation(run, dataset, request.seed, request.num_draws, keep, split)
         if progress and evaluation.dataset.is_streamed and not isinstance(classifier, Trained):
             print(sources.storage(evaluation.dataset), file=sys.stderr)
+        dataset = evaluation.dataset
+        if dataset.encoding and len(dataset.class_names) <= _MOST_CLASSES_SHOWN:
+            request = dataclasses.replace(request, per_class=options.get("per_class", True))
         return _measure(evaluation, request, options)
 
 
@@ -181,6 +187,7 @@ def _of_function(
     if request.class_names is not None:
         names = class_names_of(request.class_names, num_classes)
         unknown = DataFacts(dataset.name, "", shape, names, dataset.bounds, 0, (0.0,), (1.0,))
+        unknown = dataclasses.replace(unknown, encoding=dataset.encoding)
         origin = _with_facts(origin or Origin(unknown), class_names=names)
     split = request.split or ("all" if is_whole else None)
     return Evaluation(fn, select(dataset, origin, num_classes, split), request.seed, origin)
@@ -191,11 +198,16 @@ def _with_facts(origin: Origin, **changes: Any) -> Origin:
 
 
 def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) -> Report:
-    attack = Attack(**_options.pick(Attack, options))
+    attack = Attack(**_options.pick(Attack, options)).on(evaluation.dataset)
     certification = Certification(**_options.pick(Certification, options))
     benchmark = Benchmark(**_options.pick(Benchmark, options))
     _options.validate(benchmark)
-    threat = attack.pgd(evaluation.dataset).threat
+    if not np.any(attack.pgd(evaluation.dataset).threat.epsilon) and attack.epsilon:
+        warnings.warn(
+            "Every column is frozen, so no attack changes anything, and the robust accuracy is "
+            "the clean one. --column_radii lets a column move.",
+            stacklevel=3,
+        )
     level = None if request.audit == "none" else request.audit
     extras: dict[str, Any] = {}
     if request.baseline is not None or _options.pick(Benchmark, options):
@@ -208,14 +220,21 @@ def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) 
         figures["audit"] = evaluation.found[-1]
 
     ball = evaluation.origin and evaluation.origin.ball
-    if ball and not {"epsilon", "norm"} & options.keys() and ball != (threat.epsilon, threat.norm):
-        trained_for = dataclasses.replace(attack, epsilon=ball[0], norm=ball[1], step_size=None)
+    units = evaluation.origin and evaluation.origin.units
+    is_other = (ball, units) != ((attack.epsilon, attack.norm), attack.units)
+    if ball and is_other and not {"epsilon", "norm", "units"} & options.keys():
+        trained_for = dataclasses.replace(
+            attack, epsilon=ball[0], norm=ball[1], step_size=None, units=units, fixed_units=None
+        )
         evaluation.pgd(trained_for)
         if level is not None:
             evaluation.audit(trained_for, level)
     if request.curve:
         extras["curve"] = evaluation.curve(attack, level, audit)
-    if request.certify and (radii := evaluation.certify(certification)) is not None:
+    if (
+        request.certify
+        and (radii := evaluation.certify(certification, options.get("units"))) is not None
+    ):
         extras["certified"] = radii, evaluation.found[-1]
 
     made = _report(evaluation, figures, evaluation.robust(attack, level), audit, extras, request)
@@ -270,6 +289,8 @@ def _report(
     request: Request,
 ) -> Report:
     texts, measurements = [tables.measurements(evaluation.found)], list(evaluation.found)
+    if columns := figures["pgd"]["settings"].get("columns"):
+        texts.append(f"Single columns, in their own units: {columns}.")
     if request.per_class:
         texts.append(tables.classes(evaluation.found))
     if "corruptions" in extras:
@@ -288,6 +309,7 @@ def _report(
         split=evaluation.split_name,
         epsilon=figures["pgd"]["settings"]["epsilon"],
         norm=figures["pgd"]["settings"]["norm"],
+        units=figures["pgd"]["settings"].get("units", "raw"),
         clean_accuracy=figures["clean"]["accuracy"],
         audited_accuracy=audited.get("accuracy"),
         pgd_accuracy=figures["pgd"]["accuracy"],
@@ -323,7 +345,7 @@ def _draw(
 
     pictures = {}
     if audit is not None:
-        title = f"Errors within {tables.ball(made.norm, made.epsilon)}"
+        title = f"Errors within {tables.ball(made.norm, made.epsilon, made.units)}"
         examples = evaluation.split[: len(audit.robust)]
         pictures["adversarial"] = robustness.errors(
             evaluation.fn, evaluation.dataset, examples, audit, title

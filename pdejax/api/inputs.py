@@ -14,9 +14,11 @@ import numpy as np
 from pdejax._util import files, options
 from pdejax.data import Dataset, Split, sources
 from pdejax.data.dataset import checksum
+from pdejax.data.encoding import Encoding
 from pdejax.data.facts import Origin
 from pdejax.data.readers import arrays
 from pdejax.data.readers.reading import Reading
+from pdejax.data.units import RULES
 from pdejax.evaluation import scoring
 from pdejax.models.adapters import adapter
 from pdejax.models.classifier import Classifier
@@ -29,37 +31,38 @@ Data = Dataset | sources.Source
 
 def reading_options(given: dict[str, Any]) -> dict[str, Any]:
     picked = options.pick(Reading, given)
-    column = picked.get("label_column")
-    return picked if column is None else picked | {"label_column": str(column)}
+    reading = Reading(**picked)
+    return {name: getattr(reading, name) for name in picked}
 
 
-def open_dataset(data: Data, given: dict[str, Any], usual: Reading | None = None) -> Dataset:
+def open_dataset(
+    data: Data, given: dict[str, Any], usual: Reading | None = None, known: Encoding | None = None
+) -> Dataset:
     """Reads `data` with the options `given`, and with the `usual` ones for the rest."""
     if not isinstance(data, Dataset):
-        return sources.read(data, dataclasses.replace(usual or Reading(), **given))
+        return sources.read(data, dataclasses.replace(usual or Reading(), **given), known)
     reading = data.reading or Reading(**given)
     for name, value in given.items():
-        if getattr(reading, name) != value and name not in ("max_gigabytes", "workers"):
+        if getattr(reading, name) != value and name not in ("max_gigabytes", "workers", *RULES):
             raise ValueError(
                 f"This data set is read already, with {name}={getattr(reading, name)}. Give that "
                 "option to load_dataset, or pass the source itself."
             )
-    return dataclasses.replace(data, reading=reading)
+    rules = {name: given.get(name, getattr(usual or reading, name)) for name in RULES}
+    return dataclasses.replace(data, reading=dataclasses.replace(reading, **rules))
 
 
 def evaluation_data(data: Data | None, given: dict[str, Any], origin: Origin | None) -> Dataset:
     """`data`, or without it the classifier's own. Arrays `(x, y)` that are new to it stay whole."""
     if data is None:
         return _own_data(origin, given)
-    usual = origin.reading if origin else None
+    usual, known = (origin.reading, origin.facts.encoding) if origin else (Reading(), None)
+    if not sources.has_table(data):
+        usual = dataclasses.replace(usual, label_column=None, drop_columns=(), keep_columns=())
     if isinstance(data, tuple | list) and not any(isinstance(part, tuple) for part in data):
-        return _own_arrays(data, origin) or _whole(
-            data, dataclasses.replace(usual or Reading(), **given)
-        )
-    has_table = isinstance(data, str | os.PathLike) and sources.has_table(data)
-    if usual and not has_table:
-        usual = dataclasses.replace(usual, label_column=None)
-    return open_dataset(data, given, usual)
+        reading = dataclasses.replace(usual, **given)
+        return _own_arrays(data, reading, origin) or _whole(data, reading)
+    return open_dataset(data, given, usual, known)
 
 
 def _own_data(origin: Origin | None, given: dict[str, Any]) -> Dataset:
@@ -77,10 +80,10 @@ def _own_data(origin: Origin | None, given: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def _own_arrays(data: Any, origin: Origin | None) -> Dataset | None:
+def _own_arrays(data: Any, reading: Reading, origin: Origin | None) -> Dataset | None:
     """The data set that `train` made of these arrays, if it did."""
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
-        dataset = sources.read(data, origin.reading) if origin else None
+        dataset = sources.read(data, reading) if origin else None
         if origin and dataset and checksum(dataset) == origin.facts.checksum:
             return dataset
     return None
@@ -91,9 +94,9 @@ def _whole(data: Any, reading: Reading) -> Dataset:
     ((inputs, labels),) = arrays.labelled(reading, data)
     names, numbers = np.unique(labels, return_inverse=True)
     split = Split(inputs, numbers.astype(np.int32))
-    dataset = Dataset("arrays", split, split, tuple(map(str, names)))
+    dataset = Dataset("arrays", split, split, tuple(map(str, names)), reading=reading)
     if reading.image_size is None:
-        return dataset
+        return sources.with_columns(dataset)
     resized = sources.resized(dataset, reading.image_size, reading)
     return dataclasses.replace(resized, train=resized.test)
 

@@ -23,6 +23,7 @@ class Report:
     Attributes:
         split: What was measured on, such as "test".
         epsilon, norm: The ball of `audited_accuracy`, `pgd_accuracy` and `robust`.
+        units: Those of `epsilon`: "raw", or on a table "deviations" of each column.
         audited_accuracy: None with `audit="none"`.
         balanced_accuracy: The mean of `class_accuracies`, the clean accuracy of each class.
         rows: The place of each example in its source, or in the source's own test part, from 0.
@@ -36,6 +37,7 @@ class Report:
     split: str
     epsilon: float
     norm: str
+    units: str
     clean_accuracy: float
     audited_accuracy: float | None
     pgd_accuracy: float

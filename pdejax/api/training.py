@@ -7,10 +7,12 @@ from typing import Any
 
 from pdejax._util import hosts
 from pdejax._util import options as _options
+from pdejax._util.text import listed
 from pdejax._util.types import PyTree
 from pdejax.api.inputs import Data, open_dataset, reading_options
 from pdejax.data import Dataset, scale, sources
-from pdejax.data.readers.reading import Reading, listed
+from pdejax.data.readers.reading import Reading
+from pdejax.evaluation.attack_options import Attack
 from pdejax.kernels import native
 from pdejax.methods import CUSTOM, Method, kind_of, name_of
 from pdejax.models.classifier import Classifier
@@ -97,9 +99,15 @@ def train(
     config = make_config(dataset, method=method, pretrained=pretrained, **inherited | given)
 
     def describe() -> None:
-        scale.warn_if_uneven(dataset)
+        if config.units == scale.RAW and _lengths(config):
+            scale.warn_if_uneven(dataset)
         if progress:
-            print(_description(dataset, config), native.description(), sep="\n", file=sys.stderr)
+            print(
+                _description(dataset, config, stored),
+                native.description(),
+                sep="\n",
+                file=sys.stderr,
+            )
 
     if workdir is None:
         fn, history, run = *_in_memory(config, dataset, progress, describe), None
@@ -196,21 +204,33 @@ def _draw(run: Run, fn: Classifier, dataset: Dataset) -> None:
         figures.save(figure, run.folder / "boundary.png")
 
 
-def _description(dataset: Dataset, config: Config) -> str:
+def _lengths(config: Config) -> list[str]:
+    return [field.name for field in _options.fields(config.method) if field.metadata["length"]]
+
+
+def _description(dataset: Dataset, config: Config, stored: Run | None) -> str:
     """What was read, and the lengths that follow from its scale."""
+    dataset = stored.data.measured_as(dataset) if stored else dataset
     shape = "×".join(map(str, dataset.train.inputs.shape[1:]))
-    lengths = [f.name for f in _options.fields(config.method) if f.metadata["length"]]
-    epsilon = scale.scaled(scale.default_epsilon(dataset.is_images, "linf"), dataset)
     labels = f" from {dataset.label_name!r}" if dataset.label_name else ""
-    settings = [
-        "bounds " + ("none" if dataset.bounds is None else "[{:g}, {:g}]".format(*dataset.bounds)),
-        f"attacks at {tables.ball('linf', epsilon)}",
-        *(f"--{name}={tables.length(getattr(config.method, name))}" for name in lengths),
-    ]
-    return (
+    lines = [
         f"{dataset.name}: {len(dataset.train):,} training and {len(dataset.test):,} test examples "
-        f"of {shape} values.\n"
-        + (f"{sources.storage(dataset)}\n" if dataset.is_images else "")
-        + f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.\n"
-        f"In input units: {', '.join(settings)}."
+        f"of {shape} values.",
+        *([sources.storage(dataset)] if dataset.is_images else []),
+        *([str(dataset.encoding)] if dataset.label_name and dataset.encoding else []),
+        f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.",
+    ]
+    attack = Attack().describe(dataset)
+    lengths = [f"--{n}={tables.length(getattr(config.method, n))}" for n in _lengths(config)]
+    if dataset.units == scale.RAW:
+        bounds = "none" if dataset.bounds is None else "[{:g}, {:g}]".format(*dataset.bounds)
+        settings = [f"bounds {bounds}", f"attacks at {tables.ball_in(attack)}", *lengths]
+        return "\n".join([*lines, f"In input units: {', '.join(settings)}."])
+    lines.append(
+        f"Attacks move each column of numbers by up to {attack['epsilon']:g} of its standard "
+        "deviation, and no other column."
+        + (f" Besides: {attack['columns']}." if "columns" in attack else "")
     )
+    if lengths:
+        lines.append(f"Training, with --units={config.units}: {', '.join(lengths)}.")
+    return "\n".join(lines)

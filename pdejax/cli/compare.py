@@ -11,6 +11,7 @@ from typing import Any
 from pdejax._util import files
 from pdejax.cli import flags
 from pdejax.cli.flags import Flag
+from pdejax.data.units import UNITS
 from pdejax.evaluation.sample import SPLITS
 from pdejax.reporting import comparison, figures, tables
 from pdejax.robustness.threats import NORMS
@@ -23,6 +24,7 @@ FLAGS = {
         Flag("split", str, "The examples whose results to show.", SPLITS, "the runs' own"),
         Flag("epsilon", float, "The radius whose results to show.", default="the headlines'"),
         Flag("norm", str, "The norm of that radius.", NORMS, "linf"),
+        Flag("units", str, "Those of that radius, on a table.", UNITS, "raw, with --epsilon"),
     ]
 }
 
@@ -33,7 +35,11 @@ def work(given: dict[str, Any]) -> None:
     text, sheet, plot = (output_path(f"{stem}.{suffix}") for suffix in ("md", "csv", "png"))
     runs = [Run.open(folder) for folder in dict.fromkeys(given["runs"])]
     found = comparison.compare(
-        runs, given.get("split"), given.get("epsilon"), given.get("norm", "linf")
+        runs,
+        given.get("split"),
+        given.get("epsilon"),
+        given.get("norm", "linf"),
+        given.get("units"),
     )
     for gap in found.gaps:
         warnings.warn(gap, stacklevel=1)

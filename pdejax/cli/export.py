@@ -4,7 +4,7 @@
 
 Load it with `jax.export.deserialize(bytearray(Path("model.jax").read_bytes())).call`. It takes
 float32 batches of any size, in input units, on a CPU, a CUDA GPU or a TPU, and returns logits. The
-class names and the input's shape go to model.jax.json.
+class names, the input's shape and the encoding of a table's columns go to model.jax.json.
 """
 
 from typing import Any

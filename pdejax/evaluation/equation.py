@@ -8,6 +8,7 @@ import jax
 from pdejax._util import chunking, devices
 from pdejax._util.progress import progress_bar
 from pdejax.data.dataset import as_float
+from pdejax.data.units import in_units
 from pdejax.evaluation.evaluation import Evaluation
 from pdejax.evaluation.measurements import Measurement, measurement
 from pdejax.methods.heat import Heat
@@ -27,7 +28,8 @@ def distances_to_solution(
         raise ValueError("--solution compares probabilities; this run's equation is on logits.")
     if evaluation.sample.trained_on is None:
         raise ValueError("--solution is measured on the run's own data; leave out --data.")
-    equation = method.prepare(evaluation.sample.trained_on).equation()
+    sizes = evaluation.origin and evaluation.origin.facts.unit_sizes
+    equation = method.prepare(in_units(evaluation.sample.trained_on, sizes)).equation()
     seed, final_time, examples = (
         evaluation.seed,
         method.final_time,
@@ -65,8 +67,8 @@ def _solve(
 ) -> Estimate:
     base, equation, time = shared
     return feynman_kac(
-        lambda x: jax.nn.softmax(base(x)),
-        x,
+        lambda x: jax.nn.softmax(base(base.network.to_raw(x))),
+        base.network.to_units(x),
         key=row_keys,
         time=time,
         num_samples=_NUM_SAMPLES,

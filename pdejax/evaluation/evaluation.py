@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdejax.data import Split, scale
+from pdejax.data import scale
 from pdejax.data.dataset import as_float, blocks, mixed_order
 from pdejax.data.facts import Origin
+from pdejax.data.units import Units, units_of
 from pdejax.evaluation import scoring
 from pdejax.evaluation.attack_options import Attack, Certification
-from pdejax.evaluation.measurements import Measurement, by_class, measurement
+from pdejax.evaluation.baselines import warn_of_collapse, warn_of_majority
+from pdejax.evaluation.measurements import Measurement, ball_of, by_class, measurement
 from pdejax.evaluation.sample import Sample
 from pdejax.models.classifier import Classifier
 from pdejax.robustness.audit import Audit
@@ -54,7 +56,7 @@ class Evaluation:
             fitted = scoring.clean(self.fn, train[mixed_order(train.labels)[:count]].readable())[0]
             self._keep(measurement("clean", "train", fitted, **self.draws))
         found = self._record("clean", self.predictions == self.split.labels)
-        _warn_of_collapse(found["accuracy"], self.split, self.origin)
+        warn_of_collapse(found["accuracy"], self.split, self.origin)
         return found
 
     def pgd(self, attack: Attack) -> Measurement:
@@ -63,7 +65,9 @@ class Evaluation:
     def audit(self, attack: Attack, level: str) -> Audit:
         found = self._audit(attack, level)
         notes = {"counts": found.counts, "warnings": found.warnings}
-        self._record("audit", found.robust, notes, **self._settings(attack, level))
+        record = self._record("audit", found.robust, notes, **self._settings(attack, level))
+        if self.dataset.encoding is not None:
+            warn_of_majority(record, self.split.labels[: len(found.robust)], self.origin)
         return found
 
     def curve(
@@ -76,10 +80,10 @@ class Evaluation:
         Returns:
             The points, and each example's distance if one search gave the stronger attack's points.
         """
-        threat = attack.pgd(self.dataset).threat
-        bounds = self.dataset.bounds if threat.norm == "linf" else None
+        attack = attack.on(self.dataset)
+        bounds = self.dataset.bounds if attack.norm == "linf" else None
         widest = math.inf if bounds is None else bounds[1] - bounds[0]
-        radii = {min(share * float(threat.radius), widest): share for share in _CURVE}
+        radii = {min(share * (attack.epsilon or 0.0), widest): share for share in _CURVE}
         distances, points = self._distances(attack, audit), []
         lines = [("pgd", None), *([("audit", level)] if level else [])]
         for name, its_level in lines + [("min_distance", None)] * (
@@ -97,7 +101,7 @@ class Evaluation:
                 else:
                     standing = distances > epsilon
                 if name == "min_distance":
-                    settings = {"norm": threat.norm, "epsilon": epsilon, "seed": self.seed}
+                    settings = ball_of(settings) | {"seed": self.seed}
                 points.append(self._record("curve", standing, attack=name, **settings))
         return points, distances
 
@@ -106,19 +110,27 @@ class Evaluation:
         examples, threat = self.split[: attack.num_examples], attack.pgd(self.dataset).threat
         if (isinstance(self.fn, Classifier) and self.fn.is_random) or (audit and audit.warnings):
             return None
-        distances = scoring.distances(self.fn, examples, threat, self.seed)
+        units = attack.on(self.dataset).fixed_units
+        if units is None or not units.largest:
+            return None
+        sizes = units.per_feature(1.0)
+        distances = scoring.distances(self.fn, examples, threat, sizes, self.seed)
         if audit is None:
             return distances
         pairs = zip(blocks(audit.adversarial), blocks(examples.inputs), strict=True)
-        shifts = ((moved - as_float(x)).reshape(len(x), -1) for moved, x in pairs)
+        sizes = np.where(np.greater(sizes, 0), sizes, 1)
+        shifts = (((moved - as_float(x)) / sizes).reshape(len(x), -1) for moved, x in pairs)
         lengths = np.concatenate([np.linalg.norm(shift, threat.order, axis=1) for shift in shifts])
-        lengths = lengths.clip(max=threat.radius)
+        lengths = lengths.clip(max=attack.on(self.dataset).epsilon)
         return np.where(audit.robust, distances, np.minimum(distances, lengths))
 
-    def certify(self, certification: Certification) -> np.ndarray | None:
+    def certify(
+        self, certification: Certification, in_units: str | None = None
+    ) -> np.ndarray | None:
         """Each example's certified radius, or -inf if it has none; None if one radius is asked."""
         trained_under = self.origin.noise_std if self.origin else None
-        usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset)
+        units = self._noise_units(certification, in_units)
+        usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset, 1, units.name)
         noise_std = certification.noise_std or trained_under or usual
         # The certificate's own noise stands in for a network's input noise. Any other stays on.
         fn, draws = self.fn, None
@@ -131,15 +143,19 @@ class Evaluation:
             "alpha": certification.alpha,
         }
         examples = self.split[: certification.num_certified]
-        options: dict[str, Any] = {"radius": certification.radius, "noise_samples": draws}
+        options: dict[str, Any] = settings | {
+            "noise_std": units.per_feature(noise_std),
+            "radius": certification.radius and certification.radius * units.least,
+            "noise_samples": draws,
+        }
         parts = [
-            certify(fn, x, key=key, progress=True, **options, **settings)
+            certify(fn, x, key=key, progress=True, **options)
             for x, _, key in scoring.keyed_blocks(examples, self.seed)
         ]
         found = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         right = np.asarray(found.prediction == examples.labels)
         notes: dict[str, Any] = {"abstained": int((found.prediction < 0).sum())}
-        settings["seed"] = self.seed
+        settings |= {**units.settings, "seed": self.seed}
         if certification.radius is not None:
             notes["mean_samples"] = float(np.mean(found.num_samples))
             self._record(
@@ -147,7 +163,7 @@ class Evaluation:
             )
             return None
 
-        radii = np.where(right, found.radius, -np.inf)
+        radii = np.where(right, found.radius / units.least, -np.inf)
         reach = largest_radius(noise_std, certification.num_samples, certification.alpha)
         wanted = [round(share * noise_std, 10) for share in _RADII]
         for radius in (radius for radius in wanted if radius <= reach):
@@ -159,6 +175,23 @@ class Evaluation:
                 stacklevel=2,
             )
         return radii
+
+    def _noise_units(self, certification: Certification, given: str | None) -> Units:
+        """A length that the user gives is raw, unless the user says otherwise."""
+        is_raw = certification.noise_std is not None or certification.radius is not None
+        name = given or (scale.RAW if is_raw else None)
+        if self.origin and self.origin.noise_std and certification.noise_std is None:
+            if name not in (None, self.origin.units):
+                raise ValueError(
+                    f"The model was trained under noise with --units={self.origin.units}. To "
+                    "certify under that noise, give those --units, and any --radius in them. "
+                    "Otherwise give a --noise_std."
+                )
+            name = self.origin.units
+        units = units_of(self.dataset, name or self.dataset.units)
+        if not units.largest:
+            raise ValueError("Every column is frozen, so there is nothing to certify.")
+        return units
 
     def accuracy(self, attack: Attack, level: str | None = None) -> float:
         """Under PGD or, given a level, the audit; from the stored figures if it is among them."""
@@ -211,21 +244,3 @@ class Evaluation:
         self.found.append(found)
         self.store(found)
         return found
-
-
-def _warn_of_collapse(accuracy: float, split: Split, origin: Origin | None) -> None:
-    chance = np.bincount(split.labels).max() / len(split)
-    noise = 2 * math.sqrt(chance * (1 - chance) / len(split))
-    margin = max(noise, min(chance / 2, (1 - chance) / 10))
-    if accuracy <= chance + min(margin, (1 - chance) / 3) < 1:  # A small set proves no collapse.
-        hint = origin and origin.hint
-        warnings.warn(
-            f"The model collapsed to chance: {accuracy:.1%} correct, where one constant answer "
-            f"gets {chance:.1%}. Its robustness means nothing. "
-            + (
-                f"Try more --epochs, or {hint}."
-                if hint
-                else "Check its weights, and the inputs' scale."
-            ),
-            stacklevel=2,
-        )

@@ -1,6 +1,6 @@
 """One measured accuracy, as a plain record that `results.json` can hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from pdejax._util import binomial
 
 # What was measured ("kind", "split", "num_examples", "settings"), and what came out.
 Measurement = dict[str, Any]
+
+_BALL = ("norm", "epsilon", "units", "columns")
 
 
 def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> Measurement:
@@ -28,8 +30,16 @@ def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> 
 
 
 def matching(measurements: list[Measurement], wanted: dict[str, Any]) -> list[Measurement]:
-    """Those that have all the wanted fields and settings."""
-    return [m for m in measurements if wanted.items() <= (m | m["settings"]).items()]
+    """Those that have all the wanted fields and settings. A radius matches only in its units."""
+    if "epsilon" in wanted:
+        wanted = dict.fromkeys(_BALL) | wanted
+    pairs = ((m, m | m["settings"]) for m in measurements)
+    return [m for m, own in pairs if all(own.get(name) == value for name, value in wanted.items())]
+
+
+def ball_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that say what the attacker may do."""
+    return {name: settings[name] for name in _BALL if name in settings}
 
 
 def by_class(correct: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> dict[str, Any]:

@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 
 from pdejax._util import checks
+from pdejax._util.text import listed
 from pdejax.data import Dataset, Split, lazy
 from pdejax.data.dataset import checksum, hold_out_rows, mixed_order, readable
 from pdejax.data.facts import DataFacts, Origin
 from pdejax.data.imagenet import wordnet_ids
-from pdejax.data.readers.reading import listed
+from pdejax.data.tables.features import warn_of_unseen
 
 SPLITS = ("test", "validation", "train", "all")
 
@@ -48,6 +49,8 @@ def select(
         )
     if not is_own:
         dataset = _aligned(dataset, origin.facts if origin else None, num_classes)
+    if origin is not None:
+        dataset = origin.facts.measured_as(dataset)
 
     train, test = dataset.train, dataset.test
     train_rows, test_rows = np.arange(len(train)), np.arange(len(test))
@@ -65,6 +68,8 @@ def select(
     (examples, rows), trained_on = parts[split], parts["train"][0]
     order = mixed_order(examples.labels)
     order = order[readable(examples.inputs)[order]]
+    if origin and not is_own and not dataset.is_images:
+        origin.facts.columns.warn_if_far(dataset.name, examples.inputs)
     is_other = origin is not None and origin.facts.checksum and not is_own
     name = f"{split} of {dataset.name} ({crc})" if is_other else split
     return Sample(name, examples[order], rows[order], dataset, trained_on if is_own else None)
@@ -87,7 +92,9 @@ def _aligned(dataset: Dataset, facts: DataFacts | None, num_classes: int) -> Dat
 
     def align(split: Split) -> Split:
         inputs = np.asarray(split.inputs, np.float32) if as_levels else split.inputs
-        return Split(inputs if columns is None else inputs[:, columns], numbers[split.labels])
+        if columns is not None:  # The place -1 is a category that this data lacks.
+            inputs = np.pad(inputs, ((0, 0), (0, 1)))[:, columns]
+        return Split(inputs, numbers[split.labels])
 
     names = dict(zip(numbers.tolist(), dataset.class_names, strict=True))
     test = align(dataset.test)
@@ -124,9 +131,15 @@ def _columns(dataset: Dataset, facts: DataFacts | None) -> list[int] | None:
     ours, theirs = facts and facts.feature_names, dataset.feature_names
     if not ours or not theirs or ours == theirs:
         return None
-    if missing := [name for name in ours if theirs.count(name) != 1]:
+    assert facts is not None
+    here = {c.name: c for c in (dataset.encoding.used if dataset.encoding else ()) if c.values}
+    optional = {name for c in facts.columns.used if c.name in here for name in c.features}
+    if missing := [name for name in ours if theirs.count(name) != 1 and name not in optional]:
         raise ValueError(f"The model needs one column named {listed(missing)} in {dataset.name}.")
-    return [theirs.index(name) for name in ours]
+    shared = [(here[c.name], c) for c in facts.columns.used if c.name in here]
+    unseen = {new.name: sorted(set(new.values) - set(old.values)) for new, old in shared}
+    warn_of_unseen(dataset.name, {name: values for name, values in unseen.items() if values})
+    return [theirs.index(name) if name in theirs else -1 for name in ours]
 
 
 def _class_numbers(dataset: Dataset, facts: DataFacts | None, num_classes: int) -> np.ndarray:

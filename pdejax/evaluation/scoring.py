@@ -91,8 +91,9 @@ def audited(
     return Audit(robust, correct, adversarial, dict(counts), tuple(notes))
 
 
-def distances(fn: Scorable, split: Split, threat: Threat, seed: int) -> np.ndarray:
-    options: dict[str, Any] = {"norm": threat.norm, "bounds": threat.bounds, "progress": True}
+def distances(fn: Scorable, split: Split, threat: Threat, scale: Any, seed: int) -> np.ndarray:
+    options: dict[str, Any] = {"norm": threat.norm, "bounds": threat.bounds, "scale": scale}
+    options["progress"] = True
     parts = keyed_blocks(split, seed)
     return np.concatenate([min_distance(fn, x, y, key=k, **options).distance for x, y, k in parts])
 

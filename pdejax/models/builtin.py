@@ -98,7 +98,7 @@ class Builtin(Network):
         self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
     ) -> Features:
         t, train = self._times(x, None), train and not self.frozen
-        _, seen = self._call(weights, x, t, key, train, ["batch_stats", WATCHED])
+        _, seen = self._call(weights, self.to_raw(x), t, key, train, ["batch_stats", WATCHED])
         if WATCHED not in seen:
             return super().diffusion(weights, x)
         features, scales = zip(*seen[WATCHED]["blocks"], strict=True)

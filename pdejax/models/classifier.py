@@ -13,6 +13,8 @@ from pdejax._util.losses import log_mean_probability
 from pdejax._util.types import AnyArray, Bounds
 from pdejax.data.dataset import as_float
 from pdejax.data.facts import Origin
+from pdejax.data.tables.cells import is_frame
+from pdejax.data.tables.matching import read_features
 from pdejax.models.model import Weights
 from pdejax.models.network import Features, Network
 
@@ -61,12 +63,12 @@ class Classifier:
         return jax.tree_util.Partial(Classifier._draw, self, key=None)
 
     def at_once(self) -> Callable[[jax.Array], jax.Array]:
-        """For use inside a step: it takes a batch whole and unchecked, with the noise off."""
+        """For use inside a step: it takes a batch whole, in the network's units, without noise."""
         return jax.tree_util.Partial(Classifier._at_once, self)
 
     def diffusion(self, x: AnyArray) -> Features:
         """For PDE+: the features that reach each diffusion block, and its noise scale there."""
-        return self.network.diffusion(self.weights, self._checked(x))
+        return self.network.diffusion(self.weights, self.network.to_units(self._checked(x)))
 
     def _at_once(self, x: jax.Array) -> jax.Array:
         return self.network.logits(self.weights, x)
@@ -78,6 +80,9 @@ class Classifier:
         )
 
     def _checked(self, x: AnyArray) -> jax.Array:
+        if is_frame(x) and self.origin is not None and self.origin.facts.encoding is not None:
+            facts = self.origin.facts
+            _, x = read_features(x, self.origin.reading, facts.columns, facts.class_names)
         x = x if isinstance(x, jax.Array) else np.asarray(x)
         expected = self.network.input_shape
         is_image = x.ndim == 4 and x.shape[3] in (1, 3)
@@ -106,6 +111,7 @@ def _apply(
     network: Network, weights: Weights, x: jax.Array, row_keys: jax.Array | None
 ) -> jax.Array:
     size = chunking.choose_size(None, len(x), x.size // len(x))
+    x = network.to_units(x)
     logits: jax.Array = chunking.map_rows(
         lambda x, key: network.logits(weights, x, key=key), x, row_keys, chunk_size=size
     )

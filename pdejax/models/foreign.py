@@ -79,7 +79,7 @@ class Foreign(Network):
                 self._call(weights, x, None, None, train and not self.frozen)
             return [block.features for block in seen], [block.scale for block in seen]
 
-        features, scales = with_fast_convolutions(watch)(x)
+        features, scales = with_fast_convolutions(watch)(self.to_raw(x))
         return features, scales
 
     def with_noise(self, noise: Noise) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pdejax._util import keys
 from pdejax._util.trees import Path
@@ -31,6 +32,8 @@ class Network(abc.ABC):
         frozen: Whether training keeps the state that it is given.
         axis_name: The mapped axis over which a normalisation group is spread, if any.
         any_size: Whether it takes grey or colour images of any size, not only `input_shape`.
+        unit_sizes: For a table, the raw size of one unit of each feature. The network takes its
+            inputs in these units, so that a method's one radius or noise suits every column.
     """
 
     model: Any
@@ -43,6 +46,7 @@ class Network(abc.ABC):
     frozen: bool = False
     axis_name: str | None = None
     any_size: bool = False
+    unit_sizes: tuple[float, ...] | None = None
 
     # Whether a training pass returns the moments of its batch, rather than a running average. An
     # evaluation under those moments is then the very same function, and the step averages them.
@@ -77,9 +81,15 @@ class Network(abc.ABC):
         row_keys = None if key is None else keys.per_example(key, len(x))
         if self.noise is not None and row_keys is not None:
             x = self.noise.perturb(keys.fold(row_keys, 0), x)
-        train = train and not self.frozen
+        x, train = self.to_raw(x), train and not self.frozen
         logits, new = self._forward(Weights(params, state), x, self._times(x, t), row_keys, train)
         return logits, new if train else state
+
+    def to_units(self, x: Any) -> Any:
+        return x if self.unit_sizes is None else x / np.array([self.unit_sizes], x.dtype)
+
+    def to_raw(self, x: Any) -> Any:
+        return x if self.unit_sizes is None else x * np.array([self.unit_sizes], x.dtype)
 
     def logits(
         self, weights: Weights, x: jax.Array, t: jax.Array | None = None, key: Any = None

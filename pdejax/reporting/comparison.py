@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdejax.evaluation.measurements import Measurement
+from pdejax.data.scale import RAW
+from pdejax.evaluation.measurements import Measurement, ball_of
 from pdejax.reporting import figures, tables
 from pdejax.runs import results
 from pdejax.runs.folder import Run
@@ -32,17 +33,26 @@ class Comparison:
     gaps: list[str]
 
 
-def compare(runs: Sequence[Run], split: str | None, epsilon: float | None, norm: str) -> Comparison:
+def compare(
+    runs: Sequence[Run],
+    split: str | None,
+    epsilon: float | None,
+    norm: str,
+    units: str | None = None,
+) -> Comparison:
     split = _shared_split(runs, split)
     stored = [run.results() for run in runs]
-    if epsilon is None:
-        defaults = [each["pgd"]["settings"] for each in stored if "pgd" in each]
-        attacks = [m["settings"] for each in stored for m in each.get("measurements", [])]
-        radii = (s["epsilon"] for s in [*defaults, *attacks] if s.get("norm") == norm)
-        epsilon = next(radii, None)
-    if epsilon is None:
+    defaults = [each["pgd"]["settings"] for each in stored if "pgd" in each]
+    attacks = [m["settings"] for each in stored for m in each.get("measurements", [])]
+    units = units or (None if epsilon is None else RAW)
+    balls = [ball_of(s) for s in [*defaults, *attacks] if s.get("norm") == norm]
+    balls = [each for each in balls if units in (None, each.get("units", RAW))]
+    if epsilon is None and not balls:
         raise ValueError(f"No run has been attacked in {norm} yet; run `pdejax evaluate` on them.")
-    ball, wanted = tables.ball(norm, epsilon), {"norm": norm, "epsilon": epsilon}
+    wanted = balls[0] if balls else {"norm": norm} | ({} if units == RAW else {"units": units})
+    epsilon = wanted["epsilon"] if epsilon is None else epsilon
+    wanted = wanted | {"epsilon": epsilon}
+    ball = tables.ball_in(wanted) + (f" ({wanted['columns']})" if "columns" in wanted else "")
     found = {
         str(run.folder): results.headlines(run, _rounded(each, epsilon), wanted, split)
         for run, each in zip(runs, stored, strict=True)

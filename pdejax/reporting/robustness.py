@@ -37,7 +37,8 @@ def accuracy_against_radius(points: tables.Rows, distances: np.ndarray | None) -
         band = np.array([binomial.interval(count, size) for count in counts])
         axis.fill_between(grid, *(100 * band.T), alpha=0.15)
         axis.set_xticks(radii, [tables.length(radius) for radius in radii])
-    axis.set(xlabel=f"ε, in {tables.NORM_NAMES[points[0]['settings']['norm']]}", ylim=(0, 100))
+    settings = points[0]["settings"]
+    axis.set(xlabel=f"ε, in {tables.NORM_NAMES[settings['norm']]}{_units(settings)}", ylim=(0, 100))
     axis.set(ylabel="Accuracy, %", title=_examples(points[0]))
     axis.legend()
     return figure
@@ -53,7 +54,8 @@ def certified_accuracy(radii: np.ndarray, measurement: Mapping[str, Any]) -> Fig
     band = np.array([binomial.interval(count, len(radii)) for count in counts])
     axis.fill_between(grid, *(100 * band.T), alpha=0.15)
     about = "noise {noise_std:g}, {num_samples:,} votes, α = {alpha:g}".format(**settings)
-    axis.set(xlabel="ℓ2 radius", ylabel="Certified accuracy, %", xlim=(0, grid[-1]), ylim=(0, 100))
+    axis.set(xlabel=f"ℓ2 radius{_units(settings)}", ylabel="Certified accuracy, %")
+    axis.set(xlim=(0, grid[-1]), ylim=(0, 100))
     axis.set_title(f"The smoothed classifier: {about}\n{_examples(measurement)}", fontsize=10)
     return figure
 
@@ -93,6 +95,10 @@ def errors(
             axis.imshow(image, cmap="grey", vmin=0, vmax=1)
             axis.set_title(name, fontsize=9, parse_math=False)
     return figure
+
+
+def _units(settings: Mapping[str, Any]) -> str:
+    return ", in deviations of each column" if "units" in settings else ""
 
 
 def _examples(measurement: Mapping[str, Any]) -> str:

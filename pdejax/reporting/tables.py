@@ -79,8 +79,12 @@ def length(value: float) -> str:
     )
 
 
-def ball(norm: str, epsilon: float) -> str:
-    return f"{NORM_NAMES[norm]} {length(epsilon)}"
+def ball(norm: str, epsilon: float, units: str | None = None) -> str:
+    return f"{NORM_NAMES[norm]} {length(epsilon)}" + " deviations" * (units == "deviations")
+
+
+def ball_in(settings: Mapping[str, Any]) -> str:
+    return ball(settings["norm"], settings["epsilon"], settings.get("units"))
 
 
 def curve_name(settings: Mapping[str, Any]) -> str:
@@ -91,13 +95,14 @@ def curve_name(settings: Mapping[str, Any]) -> str:
 def _title(measurement: Mapping[str, Any]) -> str:
     settings = measurement["settings"]
     if measurement["kind"] == "pgd":
-        return f"PGD-{settings['num_steps']}, {ball(settings['norm'], settings['epsilon'])}"
+        return f"PGD-{settings['num_steps']}, {ball_in(settings)}"
     if measurement["kind"] == "audit":
-        return f"audited ({settings['level']}), {ball(settings['norm'], settings['epsilon'])}"
+        return f"audited ({settings['level']}), {ball_in(settings)}"
     if measurement["kind"] == "curve":
-        return f"curve: {curve_name(settings)}, {ball(settings['norm'], settings['epsilon'])}"
+        return f"curve: {curve_name(settings)}, {ball_in(settings)}"
     if measurement["kind"] == "certified":
-        title = f"certified, {ball('l2', settings['radius'])}, noise {settings['noise_std']:g}"
+        within = ball("l2", settings["radius"], settings.get("units"))
+        title = f"certified, {within}, noise {settings['noise_std']:g}"
         votes = measurement.get("mean_samples")
         return title if votes is None else f"{title}, {votes:,.0f} votes on average"
     return str(measurement["kind"])

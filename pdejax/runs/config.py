@@ -7,6 +7,7 @@ from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax.data.facts import DataFacts, Origin
 from pdejax.data.readers.reading import Reading
+from pdejax.data.units import UNITS
 from pdejax.methods import CUSTOM, METHODS, Method, name_of
 from pdejax.methods.heat import Heat
 from pdejax.methods.natural import Natural
@@ -18,6 +19,8 @@ from pdejax.training.stage import OPTIMIZER_OPTIONS, Stage
 
 PRESETS = ("quick", "paper")
 ARRAYS = "arrays"  # The `data` of a run whose data came from no file.
+# A frozen feature has so small a unit that no method's step moves it by more than rounding does.
+_FROZEN = 2.0**-24
 
 
 def _model(name: str, value: Any) -> None:
@@ -90,8 +93,15 @@ class Config(Reading):
         "Classify by the weights with the best validation accuracy, not by the last.",
         choices=("clean", "robust"),
     )
+    units: str = option(
+        "raw",
+        "Those of the method's radius, steps and noise on a table: each column's standard "
+        "deviation, or its raw units. By default raw if you give such a length.",
+        choices=UNITS,
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         options.validate(self)
         self.stage.validate()
         if self.base_stage is not None:
@@ -132,6 +142,10 @@ class Config(Reading):
             )
         else:
             plain = network_of(self.model, shape, count, facts.bounds)
+        if facts.unit_sizes is not None:
+            pairs = zip(facts.unit_sizes, facts.std, strict=True)
+            sizes = tuple(size or _FROZEN * deviation for size, deviation in pairs)
+            plain = dataclasses.replace(plain, unit_sizes=sizes)
         return self.method.adapt(plain) if stage_name == "main" else plain
 
     @property
@@ -148,6 +162,8 @@ class Config(Reading):
             method.ball,
             method.input_noise_std,
             method.hint,
+            self.units,
+            self.class_weights is not None,
         )
 
     def to_json(self) -> dict[str, Any]:

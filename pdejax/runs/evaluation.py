@@ -45,6 +45,5 @@ class RunEvaluation(Evaluation):
         if self._keeps:
             # The default ball follows from the run's own data, and other data leaves it as it is.
             is_own = self.sample.trained_on is not None
-            results.store(
-                self.run, found, Attack().describe(self.sample.dataset) if is_own else None
-            )
+            usual = dataclasses.replace(self.sample.dataset, reading=self.run.config.reading)
+            results.store(self.run, found, Attack().describe(usual) if is_own else None)

@@ -31,11 +31,12 @@ def serialise(fn: Classifier) -> bytearray:
 
 
 def write(fn: Classifier, facts: DataFacts, output: str | os.PathLike[str]) -> Path:
-    """Writes the model, and beside it a JSON file with its classes and the shape of its input."""
+    """Writes the model, and beside it a JSON file with its classes and what its inputs are."""
     path = output_path(output)
     about = output_path(f"{path}.json")
     files.write(path, serialise(fn))
-    write_json(about, {name: getattr(facts, name) for name in _ABOUT})
+    encoding = {"encoding": dataclasses.asdict(facts.encoding)} if facts.encoding else {}
+    write_json(about, {name: getattr(facts, name) for name in _ABOUT} | encoding)
     return path
 
 
@@ -54,8 +55,8 @@ def read(path: Path) -> tuple[Callable[[jax.Array], jax.Array], Origin | None]:
         return exported.call, None
     record = read_json(beside, remedy := "Export the run again")
     try:
-        about: dict[str, Any] = {name: record[name] and tuple(record[name]) for name in _ABOUT}
+        about = {name: record[name] for name in _ABOUT} | {"encoding": record.get("encoding")}
         unknown: dict[str, Any] = {"checksum": "", "train_size": 0, "mean": (0.0,), "std": (1.0,)}
-        return exported.call, Origin(DataFacts(name=path.name, **about | unknown))
+        return exported.call, Origin(DataFacts.from_json({"name": path.name} | about | unknown))
     except (KeyError, TypeError) as error:
         raise ValueError(f"{beside} is damaged: {error!r}. {remedy}.") from error

@@ -54,10 +54,8 @@ class Run:
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise ValueError(f"{path} has format {version}, from a later pdejax. Upgrade pdejax.")
         try:
-            facts: dict[str, Any] = {
-                k: tuple(v) if isinstance(v, list) else v for k, v in record["data"].items()
-            }
-            return cls(folder, Config.from_json(migrated(record)["config"]), DataFacts(**facts))
+            facts = DataFacts.from_json(record["data"])
+            return cls(folder, Config.from_json(migrated(record)["config"]), facts)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise ValueError(
                 f"{path} is not a pdejax config that this version knows: {error!r}. {remedy}."

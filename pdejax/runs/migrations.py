@@ -2,7 +2,9 @@
 
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+_EARLY_TABLES = (".csv", ".tsv", ".tab", ".txt")
 
 
 def migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -15,4 +17,9 @@ def migrated(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] < 3:
         # Earlier formats stretched every image file, and held all data in memory.
         config |= {"crop_share": 0.0, "streaming": "needed"}
+    if record["format_version"] < 4 and config["data"].lower().endswith(_EARLY_TABLES):
+        # Earlier formats had other guesses, so the columns that they used are named.
+        data = record["data"]
+        numbered = range(1, data["input_shape"][0] + 1 + bool(config["label_column"]))
+        config["keep_columns"] = data.get("feature_names") or [f"column {n}" for n in numbered]
     return record | {"config": config}

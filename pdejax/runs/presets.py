@@ -81,9 +81,12 @@ def make_config(
     context = Context(preset, dataset, given, is_fine_tuning(lender))
     shared, needs_base = _shared(context), issubclass(kind, Heat)
     values = {"warm_start": needs_base and preset == "quick", **shared, **kind.defaults(context)}
-    for field in options.fields(kind):
-        if power := field.metadata["length"]:
-            values[field.name] = scale.scaled(values.get(field.name, field.default), dataset, power)
+    lengths = [field for field in options.fields(kind) if field.metadata["length"]]
+    is_raw = isinstance(method, Method) or any(field.name in given for field in lengths)
+    values["units"] = units = given.get("units", scale.RAW if is_raw else dataset.units)
+    for field in lengths:
+        usual = values.get(field.name, field.default)
+        values[field.name] = scale.scaled(usual, dataset, field.metadata["length"], units)
     values = _resolved(_stage_values(values, given, context), dataset)
     base_given = {k.removeprefix("base_"): v for k, v in given.items() if k.startswith("base_")}
     base = _stage_values(shared | Natural.defaults(context), base_given, context)

@@ -11,7 +11,7 @@ import jax
 import pdejax
 from pdejax._util import devices
 from pdejax.data.corruptions.constants import BENCHMARK
-from pdejax.evaluation.measurements import Measurement, matching
+from pdejax.evaluation.measurements import Measurement, ball_of, matching
 from pdejax.kernels import native
 from pdejax.runs.folder import Run, write_json
 
@@ -27,7 +27,7 @@ def headlines(
     network has its default number of draws.
     """
     split = split or ("validation" if run.config.validation_size else "test")
-    ball = {name: pgd.get(name) for name in ("norm", "epsilon")}
+    ball = {"norm": None, "epsilon": None} | ball_of(pgd)
     wanted: dict[str, dict[str, Any]] = {
         "clean": {"kind": "clean"},
         "audited": {"kind": "audit", **ball},

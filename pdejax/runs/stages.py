@@ -10,6 +10,8 @@ import numpy as np
 from pdejax.data import Dataset, Split
 from pdejax.data.dataset import Moments, hold_out, mixed_order
 from pdejax.data.facts import DataFacts
+from pdejax.data.scale import RAW
+from pdejax.data.units import in_units, units_of
 from pdejax.evaluation import monitor, scoring
 from pdejax.evaluation.attack_options import Attack
 from pdejax.methods import Method
@@ -47,7 +49,20 @@ class Stages:
                     f"--{prefix}batch_size={stage.batch_size} is more than the {len(self._train)} "
                     "training examples; lower it."
                 )
-        self.facts = DataFacts.of(dataset, self._train, self._moments(stored))
+        facts = DataFacts.of(dataset, self._train, self._moments(stored))
+        if stored is not None and stored.checksum == facts.checksum:
+            columns: dict[str, Any] = {"encoding": stored.encoding, "unit_sizes": stored.unit_sizes}
+            self._dataset = stored.measured_as(dataset)
+        else:
+            columns = {"unit_sizes": self._unit_sizes()}
+        self.facts = dataclasses.replace(facts, **columns)
+
+    def _unit_sizes(self) -> tuple[float, ...] | None:
+        config = self.config
+        dataset = dataclasses.replace(self._dataset, reading=config.reading)
+        found = units_of(dataset, config.units, (config.method.ball or [None])[0])
+        is_plain = config.custom_method and config.units == RAW and not found.rules
+        return None if found.sizes is None or is_plain else tuple(found.sizes.tolist())
 
     def _moments(self, stored: DataFacts | None) -> Moments | None:
         """Weights from elsewhere expect their inputs normalised as they were there."""
@@ -102,7 +117,7 @@ class Stages:
 
     @functools.cached_property
     def _method(self) -> Method:
-        return self.config.method.prepare(self._train)
+        return self.config.method.prepare(in_units(self._train, self.facts.unit_sizes))
 
     def _stage(self, name: str) -> Stage:
         return (self.config.base_stage if name == "base" else None) or self.config.stage
@@ -114,9 +129,10 @@ class Stages:
     def _trainer(self, name: str, base: Classifier | None) -> Trainer:
         config, stage = self.config, self._stage(name)
         method = self._method if name == "main" else Natural()
-        if base is not None:
-            method = with_options(method, base=base.at_once())
         network: Any = config.network(self.facts, name)
+        if base is not None:  # It may be from a run with other units.
+            alike = dataclasses.replace(base.network, unit_sizes=network.unit_sizes)
+            method = with_options(method, base=dataclasses.replace(base, network=alike).at_once())
         return Trainer.of(
             dataclasses.replace(network, bfloat16=True) if config.bfloat16 else network,
             method,
@@ -129,8 +145,9 @@ class Stages:
     def _monitor(self, name: str, trainer: Trainer) -> monitor.Monitor:
         config, is_main = self.config, name == "main"
         epsilon, norm = config.method.ball or (None, "linf")
-        radius = Attack(epsilon, norm).pgd(self._dataset).threat.epsilon
-        attack = Attack(epsilon, norm, 2.5 * float(radius) / _MONITOR_STEPS, _MONITOR_STEPS)
+        units = config.units if config.method.ball else None
+        ball = Attack(epsilon, norm, num_steps=_MONITOR_STEPS, units=units).on(self._dataset)
+        attack = dataclasses.replace(ball, step_size=2.5 * (ball.epsilon or 0) / _MONITOR_STEPS)
         figures: dict[Any, str] = {"clean": monitor.CLEAN, "robust": monitor.ROBUST}
         return monitor.Monitor(
             self._scored,

@@ -8,10 +8,12 @@ import numpy as np
 
 from pdejax.data.dataset import readable
 from pdejax.data.facts import DataFacts
-from pdejax.data.readers import arrays, framing, listing, sheet, tables
+from pdejax.data.readers import arrays, framing, listing
 from pdejax.data.readers.images import Files
 from pdejax.data.readers.mapped import Mapped
 from pdejax.data.readers.reading import Reading
+from pdejax.data.tables.matching import read_features
+from pdejax.data.tables.sheet import is_table
 
 
 def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[list[str], Any]:
@@ -29,13 +31,13 @@ def read_unlabelled(path: Path, facts: DataFacts, reading: Reading) -> tuple[lis
         else:
             inputs = _mapped(where, array, facts, reading)
         return [f"{path}[{row}]" for row in range(len(inputs))], inputs
-    if len(shape) == 1:
-        if suffix not in sheet.SUFFIXES:
-            raise ValueError(f"This model takes a table, an .npy or an .npz file; {path} is none.")
-        rows, inputs = tables.read_features(
-            path, reading, shape[0], facts.feature_names, facts.class_names
-        )
+    if is_table(path) and (len(shape) == 1 or shape[2] == 1):
+        rows, inputs = read_features(path, reading, facts.columns, facts.class_names)
+        if len(shape) == 3:
+            inputs = _from_array(str(path), inputs.reshape(-1, *shape), facts)
         return [f"{path}:{row}" for row in rows], inputs
+    if len(shape) == 1:
+        raise ValueError(f"This model takes a table, an .npy or an .npz file; {path} is none.")
     if facts.bounds != (0, 1) or shape[2] not in (1, 3):
         raise ValueError("This model was trained on arrays that are no plain images; give an .npy.")
     given = listing.File(str(path), path.stat().st_size)
@@ -80,4 +82,6 @@ def _from_array(where: str, array: np.ndarray, facts: DataFacts) -> np.ndarray:
         raise ValueError(
             f"{where} has examples of shape {inputs.shape[1:]}; the model takes {shape}."
         )
+    if len(shape) == 1:
+        facts.columns.warn_if_far(where, inputs)
     return inputs if plain_images else arrays.as_float32(where, inputs)

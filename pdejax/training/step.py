@@ -156,7 +156,7 @@ class Trainer:
         places = layout.own_places(axis_name)
         row_keys = jax.random.split(jax.random.fold_in(key, state.step), layout.places.size)
         examples = Examples(
-            x,
+            self.network.to_units(x),
             labels,
             row_keys[places.ravel()],
             self.stage.crop_padding if self.stage.augment else None,
