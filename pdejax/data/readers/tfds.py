@@ -29,18 +29,13 @@ class Records(lazy.Source):
     def __init__(
         self, where: str, builder: Any, split: str, keys: tuple[str, str], framing: Framing
     ) -> None:
-        from tensorflow_datasets.core.decode import DeserializeMethod
+        from tensorflow_datasets.core.decode import DeserializeMethod, SkipDecoding
 
         self._where, self._key, self._framing = where, keys[0], framing
         self.shape, self.crops = framing.shape, framing.crop_share > 0
-        self._decoded, raw, parsed = (
-            builder.as_data_source(split, deserialize_method=method)
-            for method in (
-                DeserializeMethod.DESERIALIZE_AND_DECODE,
-                DeserializeMethod.RAW_BYTES,
-                DeserializeMethod.DESERIALIZE_NO_DECODE,
-            )
-        )
+        self._decoded = builder.as_data_source(split)
+        raw = builder.as_data_source(split, deserialize_method=DeserializeMethod.RAW_BYTES)
+        parsed = builder.as_data_source(split, decoders={keys[0]: SkipDecoding()})
         some = range(len(raw))[lazy.spread(len(raw), _RECORDS_SAMPLED)]
         size = builder.info.splits[split].num_bytes
         self._contents = lazy.crc([len(raw), size, keys, *(raw[row] for row in some)])
@@ -76,9 +71,8 @@ class Records(lazy.Source):
                 labels.append(int(example[label_key]))
                 ids.append(example.get("id", row))
                 bar.update()
-        order = np.argsort(
-            ids, kind="stable"
-        )  # TFDS shuffles, and "the first N" means the source's.
+        # TFDS shuffles, and "the first N" means the source's.
+        order = np.argsort(ids, kind="stable")
         index, content = np.stack([order, np.array(labels)[order]]), io.BytesIO()
         with contextlib.suppress(OSError):
             np.save(content, index)
