@@ -92,9 +92,7 @@ def train(
     pretrained, given = _pretrained(given, stored)
     usual = stored.config.reading if stored else _framing(pretrained, given)
     dataset = open_dataset(data, reading_options(given), usual)
-    # The folder keeps the choice that was made, so that a resumed run makes the same.
     given |= dataclasses.asdict(dataset.reading)
-    given["streaming"] = "always" if dataset.is_streamed else "needed"
     inherited = _inherited(stored, method, given)
     config = make_config(dataset, method=method, pretrained=pretrained, **inherited | given)
 

@@ -88,6 +88,8 @@ def make_config(
         usual = values.get(field.name, field.default)
         values[field.name] = scale.scaled(usual, dataset, field.metadata["length"], units)
     values = _resolved(_stage_values(values, given, context), dataset)
+    # The folder keeps the choice that was made, so that a resumed run makes the same.
+    values["streaming"] = "always" if dataset.is_streamed else "needed"
     base_given = {k.removeprefix("base_"): v for k, v in given.items() if k.startswith("base_")}
     base = _stage_values(shared | Natural.defaults(context), base_given, context)
     trains_base = needs_base and values.get("base_run") is None
