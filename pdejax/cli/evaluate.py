@@ -60,7 +60,9 @@ def work(given: dict[str, Any]) -> None:
         classifier, data = files.local(given.pop("workdir")), given.pop("data", None)
         if is_pretrained(classifier):
             raise ValueError(
-                f"{classifier} is no run folder. Give weights as --model, with --data."
+                f"{classifier} is {'a file' if classifier.is_file() else 'a folder'} of weights, not "
+                "a run. Give pretrained weights as --model, with --data. To evaluate weights of your "
+                "own, load them in a function, and give --model=package.module:factory."
             )
         if not classifier.is_file() and len(Run.open(classifier).data.input_shape) == 3:
             devices.use_cores_as_devices()
