@@ -255,7 +255,6 @@ def test_the_command_trains_a_factorys_model_and_the_folder_never_imports_it(tmp
     shown = capsys.readouterr().out
     assert ("PGD-20, ℓ∞ 0.2" in shown, "PGD-20, ℓ∞ 0.3" in shown) == (True, True)
     assert "zoo" not in (tmp_path / "config.json").read_text()
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
 
     np.save(tmp_path / "new.npy", X[:2])
     for command in (

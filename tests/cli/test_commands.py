@@ -122,7 +122,7 @@ from absl import flags, logging  # Every absl program has the flags of its loggi
 before = dict(jax.config.values), set(flags.FLAGS)
 import pdejax
 HEAVY = {"DiffusionBlock", "Method", "Model", "corrupt", "evaluate", "load_dataset", "load_model"}
-HEAVY |= {"method_loss", "train", "trainer"}
+HEAVY |= {"load_pretrained", "method_loss", "train", "trainer"}
 for name in set(pdejax.__all__) - HEAVY:
     getattr(pdejax, name)
 assert before == (dict(jax.config.values), set(flags.FLAGS))
@@ -130,7 +130,7 @@ assert not {"orbax", "flax", "tensorflow_datasets", "matplotlib"} & set(sys.modu
 jax.config.update("jax_num_cpu_devices", 3)  # Fails once the backend has started.
 assert all(getattr(pdejax, name) for name in pdejax.__all__)
 assert before[1] == set(flags.FLAGS)
-assert not {"orbax", "tensorflow_datasets", "matplotlib", "equinox"} & set(sys.modules)
+assert not {"orbax", "tensorflow_datasets", "matplotlib", "equinox", "pandas", "grain"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

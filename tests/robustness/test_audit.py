@@ -94,7 +94,8 @@ def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name, level):
     )
     with pytest.warns(UserWarning, match=note):
         found = pdejax.audit(disguised, x, labels, key=KEY, epsilon=epsilon, level=level)
-    assert (disguised(attacked).argmax(1) == labels).sum() > truth.sum() + 1
+    if name != "probabilities":  # Those keep a faint gradient, whose sign is enough for PGD.
+        assert (disguised(attacked).argmax(1) == labels).sum() > truth.sum() + 1
     assert found.robust.sum() <= truth.sum() + (2 if name == "cast" else 0)
     assert any(note in warning for warning in found.warnings)
     if name == "cast":

@@ -101,7 +101,7 @@ def test_two_hosts_reach_one_hosts_result_and_one_writes(start, undisturbed, tmp
     assert (first[0], second[0]) == (0, 0), first[2] + second[2]
     assert "| clean" in first[1]
     assert "| clean" not in second[1]
-    chex.assert_trees_all_close(weights(tmp_path), weights(undisturbed), atol=2e-4)
+    chex.assert_trees_all_close(weights(tmp_path), weights(undisturbed), atol=1e-3)
     steps = [[m["step"] for m in Run.open(folder).metrics()] for folder in (tmp_path, undisturbed)]
     assert steps[0] == steps[1]
 

@@ -28,7 +28,7 @@ def test_the_paper_preset_is_the_papers_recipe(tmp_path):
     config = make_config(
         pdejax.load_dataset(write_cifar10(tmp_path, 30)), data="x", method="heat", preset="paper"
     )
-    recipe = Stage(200, 128, None, "sgd", 0.1, "step", 0, 0.9, 1e-4, None, True, 4, False)
+    recipe = Stage(200, 128, None, "sgd", 0.1, "step", 0, 0.9, 1e-4, None, True, 4)
     assert config.stage == config.base_stage == recipe
     assert config.method == Heat(0.05, 1.0, step=0.1, num_probes=1, probe="gaussian")
     assert (config.model, config.warm_start, config.validation_size) == ("resnet20", False, 0)
