@@ -37,6 +37,7 @@ def how_to():
 
 
 @pytest.mark.parametrize("kind", ["plain", "linen", "nnx", "equinox"])
+@pytest.mark.slow
 def test_each_kind_of_model_trains_under_jit_and_differentiates_under_pmap(kind, how_to):
     if kind == "nnx" and (fault := nnx_fault()):
         pytest.skip(fault)
@@ -76,6 +77,7 @@ def test_the_users_own_step_and_method_learn(how_to):
 
 
 @pytest.mark.usefixtures("rank_promotion")
+@pytest.mark.slow
 def test_the_users_own_models_train():
     found = run_examples("docs/your-model.md")
     assert found["report"].clean_accuracy > found["report"].audited_accuracy > 0.6

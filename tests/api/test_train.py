@@ -1,6 +1,5 @@
 """`pdejax.train`: arrays in, and what long training needs."""
 
-import json
 import shutil
 
 import chex
@@ -137,6 +136,7 @@ STILL = {"learning_rate": 1e-9, "epochs": 0.2}
 
 @pytest.mark.usefixtures("rank_promotion")
 @pytest.mark.parametrize(("model", "head"), [(lambda count: "mlp", "head"), (zoo.Linen, "Dense_1")])
+@pytest.mark.slow
 def test_init_starts_from_a_run_with_a_new_head_for_other_classes(model, head, tmp_path):
     source = pdejax.train(MOONS, model=model(2), **SHORT, workdir=tmp_path)
     options = {"method": "drift", "init": tmp_path, "freeze_statistics": True, **STILL}

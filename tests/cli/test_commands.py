@@ -17,6 +17,7 @@ def results(folder):
     return json.loads((folder / "results.json").read_text())
 
 
+@pytest.mark.slow
 def test_train_in_a_process_of_its_own_then_evaluate(tmp_path, capsys):
     command = [sys.executable, "-m", "pdejax", *TRAIN, "--workdir=run"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
@@ -47,6 +48,7 @@ def test_train_in_a_process_of_its_own_then_evaluate(tmp_path, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_images_train_and_their_data_may_move(tiny_cifar, tmp_path, capsys):
     data, workdir = shutil.copytree(tiny_cifar, tmp_path / "data"), f"--workdir={tmp_path / 'run'}"
     short = ["--batch_size=20", "--group_size=5", "--epochs=8", "--learning_rate=0.05"]

@@ -108,6 +108,7 @@ np.save("logits.npy", np.concatenate([model.call(x[:1]), model.call(x[1:])]))
     assert (about["class_names"], about["feature_names"]) == (sorted(NAMES), ["@width", "height"])
 
 
+@pytest.mark.slow
 def test_a_random_resnet_exports_with_its_gradient(key):
     network = METHODS["pde_plus"]().adapt(Builtin("resnet8", (6, 6, 3), 3, bounds=(0, 1)))
     fn, x = Classifier(network.init(key), network, num_draws=2), uniform(0, 3, 6, 6, 3)

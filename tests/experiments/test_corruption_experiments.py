@@ -33,6 +33,7 @@ def table(tiny_cifar, tmp_path_factory):
     return folder / "cifar10", arguments
 
 
+@pytest.mark.slow
 def test_the_table_has_the_control_and_the_published_figures_and_resumes(table, monkeypatch):
     folder, arguments = table
     found = rows(folder / "corruptions.csv")
@@ -125,6 +126,7 @@ def test_evaluate_gives_json_a_table_and_a_heat_map(table, tiny_cifar, tmp_path,
     assert "lacks 'gaussian_noise.npy'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_coverage(table):
     folder = table[0] / "seed0" / "pde_plus"
     assert run(coverage, f"--workdir={folder}") == 0

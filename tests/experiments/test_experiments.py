@@ -71,6 +71,7 @@ def test_cifar_rows_share_a_base_and_stand_beside_the_published(tiny_cifar, tmp_
     assert runs == ["heat_model=resne", "heat_model=resne", "natural_resnet20"]
 
 
+@pytest.mark.slow
 def test_theory(tmp_path):
     small = [
         "--num_seeds=1",

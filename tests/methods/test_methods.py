@@ -28,6 +28,7 @@ MOONS = pdejax.load_dataset("moons")
 @pytest.mark.parametrize(
     "name", [n for n in METHODS if n not in ("natural", "heat") and not METHODS[n].needs_images]
 )
+@pytest.mark.slow
 def test_every_method_learns_half_moon(name, moons_run, tmp_path):
     base = {"base_run": moons_run} if name == "anisotropic" else {}
     train_moons(tmp_path, method=name, epochs=30, learning_rate=3e-3, **base)
@@ -126,6 +127,7 @@ def test_a_new_method_is_one_class_and_one_table_line(monkeypatch, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The model is random")
+@pytest.mark.slow
 def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones(
     tmp_path, moons_run
 ):

@@ -53,6 +53,7 @@ def test_the_coverage_update_changes_only_the_diffusion_blocks_and_only_when_due
 @pytest.mark.parametrize(
     "method", [PdePlus(view="jitter", coverage_every=2), METHODS["mixup"]()], ids=["PDE+", "mixup"]
 )
+@pytest.mark.slow
 def test_four_devices_give_one_devices_steps(method):
     (trainer, state), data = setup(method), (MOONS.train.inputs, MOONS.train.labels)
     arguments = trainer, state, data, jax.random.key(0), np.arange(24).reshape(3, 8), 3

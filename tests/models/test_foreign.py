@@ -24,7 +24,9 @@ def accuracy(fn):
     return (np.asarray(fn(X)).argmax(1) == LABELS).mean()
 
 
-@pytest.mark.parametrize("kind", zoo.KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (" " in kind)) for kind in zoo.KINDS]
+)
 def test_each_kind_of_model_trains_by_heat_and_opens_again(kind, tmp_path):
     """The base stage is natural training under Muon, and the main stage has Optax's own Adam."""
     options = {"base_optimizer": "muon", "base_epochs": 20, "epochs": 10, "workdir": tmp_path}
@@ -91,6 +93,7 @@ def test_each_method_trains_a_linen_model_on_vectors(name):
 
 
 @pytest.mark.parametrize("name", ["augmix", "autoaugment", "diffused_augmix", "pde_plus"])
+@pytest.mark.slow
 def test_each_method_for_images_trains_a_cnn(name, tiny_images):
     options = {"epochs": 12, "batch_size": 16, "group_size": 8}
     history = pdejax.train(tiny_images, model=zoo.Cnn(), method=name, **options).history

@@ -15,7 +15,7 @@ def adaptive(fn, x, labels, **options):
 
 
 @pytest.mark.parametrize("level", ["adaptive", pytest.param("standard", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", ["linf", "l2", pytest.param("l1", marks=pytest.mark.slow)])
 def test_a_radius_for_each_feature_gives_the_exact_answer(norm, level):
     scale = np.array([1.0, 0.0, 0.2, 0.5, 0.0])[:, None]
     fn, x, labels, distance, epsilon = linear_problem((3, 5, 2), 10, norm, size=60, scale=scale)
@@ -60,6 +60,7 @@ def test_hopeless_examples_cost_little():
     assert sum(passes) / len(x) < 7800 / 15  # AutoAttack calls the model 7,800 times for each.
 
 
+@pytest.mark.slow
 def test_blocks_and_chunks_change_no_result(monkeypatch):
     fn, x, labels, distance, epsilon = linear_problem((7,), 3, "linf", size=50)
     monkeypatch.setattr(contest, "_VALUES_IN_A_BLOCK", 70)

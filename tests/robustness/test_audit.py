@@ -47,6 +47,7 @@ def test_finds_exactly_the_examples_within_reach_of_a_linear_model(shape, classe
 
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize(("attack", "slack"), [("apgd_dlr", 0.05), ("fab", 0.01), ("square", 0.4)])
+@pytest.mark.slow
 def test_each_attack_is_strong_alone(attack, slack, norm):
     fn, x, labels, distance, epsilon = linear_problem((3, 5, 2), 10, norm, size=40)
     found = pdejax.audit(fn, x, labels, key=KEY, epsilon=epsilon, norm=norm, attacks=[attack])
@@ -80,8 +81,9 @@ DISGUISES = {
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("level", ["adaptive", pytest.param("standard", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("level", ["adaptive", "standard"])
 @pytest.mark.parametrize("name", DISGUISES)
+@pytest.mark.slow
 def test_a_model_built_to_fool_pgd_does_not_fool_the_audit(name, level):
     fn, x, labels, _distance, _ = linear_problem((3, 5, 2), 10, "linf")
     x, epsilon = np.round(x * 255) / 255, 1 / 255

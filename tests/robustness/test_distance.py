@@ -37,6 +37,7 @@ def test_within_bounds_it_agrees_with_a_linear_program():
 
 
 @pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.slow
 def test_follows_a_curved_boundary(norm):
     """From the centre's side of a sphere, the nearest error is a closed form in each norm."""
 

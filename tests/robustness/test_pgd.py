@@ -229,6 +229,7 @@ def test_bad_input(change, error, message):
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.slow
 def test_leaves_the_same_images_as_the_reference(norm, shared, cifar10, reference_resnet):
     reference = json.loads((shared / "reference" / "attacks.json").read_text())[norm]
     epsilon = reference["epsilon"]

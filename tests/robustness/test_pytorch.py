@@ -66,6 +66,7 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_a_network_and_its_twin_get_the_same_figures(shared):
     layers = hardened.read_layers(shared / "reference" / "cifar_cnn_adv.npz")
     examples = np.load(shared / "reference" / "cifar_cnn_adv_images.npz")

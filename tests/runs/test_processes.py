@@ -67,6 +67,7 @@ def undisturbed(start, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_after_every_mishap_the_same_command_ends_with_the_same_bits(start, undisturbed, tmp_path):
     for mishap, stage, step, status, saved, says in [
         ("SIGKILL", "base", 10, -signal.SIGKILL, 9, ""),
@@ -87,6 +88,7 @@ def test_after_every_mishap_the_same_command_ends_with_the_same_bits(start, undi
     assert not list(tmp_path.rglob("*partial*")) + list(tmp_path.rglob("*tmp*"))
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused(start, undisturbed):
     with Run.open(undisturbed).locked():
         status, output, errors = finish(start(PLAIN, undisturbed))
@@ -94,6 +96,7 @@ def test_a_second_process_is_refused(start, undisturbed):
     assert "Another process is using" in errors
 
 
+@pytest.mark.slow
 def test_two_hosts_reach_one_hosts_result_and_one_writes(start, undisturbed, tmp_path):
     place = free_place()
     processes = [start(PLAIN, tmp_path, *place, f"--process_id={i}") for i in (0, 1)]

@@ -18,7 +18,8 @@ from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 FINISHED = ["format1/resnet_heat", "format1/pde_plus", "format1/table"]
-FINISHED += ["format2/long_training", "format2/own_model", "format3/streamed"]
+FINISHED += ["format2/long_training", "format2/own_model", "format3/streamed", "format4/columns"]
+QUICK_METHODS = ("natural", "heat", "fgsm", "drift", "smoothing")
 STEPS = [json.loads(line) for line in (FIXTURES / "steps.jsonl").read_text().splitlines()]
 
 
@@ -53,7 +54,7 @@ def test_the_unfinished_run_resumes_by_its_own_command_to_release_1s_result(tmp_
     assert (folder / "config.json").read_bytes() == config
 
 
-@pytest.mark.parametrize("name", ["format1/table", "format2/long_training", "format3/streamed"])
+@pytest.mark.parametrize("name", ["format1/table", "format2/long_training", *FINISHED[-2:]])
 def test_a_stored_run_is_found_finished_and_scores_as_it_did(name, tmp_path):
     folder, expected, _, command = copied(name, tmp_path)
     (folder / "results.json").unlink()
@@ -84,7 +85,8 @@ def test_an_experiment_finds_the_base_run_that_release_1_named():
 
 def case(record):
     options = record["options"]
-    marks = [] if options["model"] == "mlp" else [pytest.mark.slow]
+    is_quick = options["model"] == "mlp" and options["method"] in QUICK_METHODS
+    marks = [] if is_quick else [pytest.mark.slow]
     return pytest.param(record, id=f"{options['model']}-{options['method']}", marks=marks)
 
 

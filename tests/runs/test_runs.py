@@ -133,6 +133,7 @@ def test_with_a_validation_split_the_test_set_is_untouched(tmp_path):
 
 
 @pytest.mark.parametrize(("method", "every"), [("natural", 4), ("noise_injection", 80)])
+@pytest.mark.slow
 def test_a_random_network_is_validated_less_often_by_its_number_of_draws(
     method, every, tmp_path, monkeypatch
 ):

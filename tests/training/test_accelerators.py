@@ -45,6 +45,7 @@ def test_the_step_lowers_for_cuda_and_tpu_with_its_state_donated(name, bfloat16,
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("name", ["natural", "pde_plus"])
+@pytest.mark.slow
 def test_groups_side_by_side_take_the_step_of_groups_in_turn(name, key, monkeypatch):
     method = METHODS[name](**({"view": "jitter"} if name == "pde_plus" else {}))
     network = method.adapt(Builtin("resnet8", (4, 4, 3), 3, bounds=(0.0, 1.0)))
@@ -82,6 +83,7 @@ def test_bfloat16s_residual_is_close_to_float32s(reference_resnet, cifar10, key)
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("noise", [None, METHODS["noise_injection"]()])
+@pytest.mark.slow
 def test_a_loop_over_blocks_is_the_unrolled_network(noise, key, monkeypatch):
     module, x = resnet.ResNet(3, blocks=3, widths=(2, 4), noise=noise), uniform(0, 2, 4, 4, 1)
     apply = functools.partial(module.apply, x=x, row_keys=jax.random.split(key, 2))

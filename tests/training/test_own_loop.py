@@ -80,6 +80,7 @@ def test_images_outside_the_bounds_are_refused_or_give_nan(key):
 @pytest.mark.parametrize(
     ("method", "options"), [("heat", {}), ("pde_plus", {"view": "jitter"}), ("mixup", {})]
 )
+@pytest.mark.slow
 def test_a_step_under_pmap_is_one_devices_step(method, options, key):
     def make(**more):
         model = zoo.Linen(diffuses=True)
