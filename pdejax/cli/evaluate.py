@@ -18,6 +18,7 @@ from pdejax.api.evaluation import Request, evaluate
 from pdejax.cli import flags, program
 from pdejax.cli.flags import Flag
 from pdejax.data.readers.reading import Reading
+from pdejax.data.tables.sheet import is_table
 from pdejax.evaluation.attack_options import Attack, Certification
 from pdejax.evaluation.corruption import Benchmark
 from pdejax.kernels import native
@@ -53,16 +54,18 @@ def work(given: dict[str, Any]) -> None:
         classifier, data = given.pop("model"), given.pop("data")
     elif "workdir" not in given and "model" in given:
         flags.require(given, "data")
-        classifier, data = given.pop("model"), program.open_data(given)
+        # An exported model says how to encode a table, so `evaluate` reads that.
+        data = given["data"] if is_table(given["data"]) else program.open_data(given)
+        classifier = given.pop("model")
         del given["data"]
     else:
         flags.require(given, "workdir")
         classifier, data = files.local(given.pop("workdir")), given.pop("data", None)
         if is_pretrained(classifier):
             raise ValueError(
-                f"{classifier} is {'a file' if classifier.is_file() else 'a folder'} of weights, not "
-                "a run. Give pretrained weights as --model, with --data. To evaluate weights of your "
-                "own, load them in a function, and give --model=package.module:factory."
+                f"{classifier} is a {'file' if classifier.is_file() else 'folder'} of weights, not "
+                "a run. Give pretrained weights as --model, with --data. To evaluate weights of "
+                "your own, load them in a function, and give --model=package.module:factory."
             )
         if not classifier.is_file() and len(Run.open(classifier).data.input_shape) == 3:
             devices.use_cores_as_devices()
