@@ -220,7 +220,7 @@ def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) 
         figures["audit"] = evaluation.found[-1]
 
     ball = evaluation.origin and evaluation.origin.ball
-    units = evaluation.origin and evaluation.origin.units
+    units = evaluation.origin.units if evaluation.origin else None
     is_other = (ball, units) != ((attack.epsilon, attack.norm), attack.units)
     if ball and is_other and not {"epsilon", "norm", "units"} & options.keys():
         trained_for = dataclasses.replace(

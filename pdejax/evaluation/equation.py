@@ -28,7 +28,7 @@ def distances_to_solution(
         raise ValueError("--solution compares probabilities; this run's equation is on logits.")
     if evaluation.sample.trained_on is None:
         raise ValueError("--solution is measured on the run's own data; leave out --data.")
-    sizes = evaluation.origin and evaluation.origin.facts.unit_sizes
+    sizes = evaluation.origin.facts.unit_sizes if evaluation.origin else None
     equation = method.prepare(in_units(evaluation.sample.trained_on, sizes)).equation()
     seed, final_time, examples = (
         evaluation.seed,

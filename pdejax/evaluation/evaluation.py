@@ -121,7 +121,7 @@ class Evaluation:
         sizes = np.where(np.greater(sizes, 0), sizes, 1)
         shifts = (((moved - as_float(x)) / sizes).reshape(len(x), -1) for moved, x in pairs)
         lengths = np.concatenate([np.linalg.norm(shift, threat.order, axis=1) for shift in shifts])
-        lengths = lengths.clip(max=attack.on(self.dataset).epsilon)
+        lengths = lengths.clip(max=attack.describe(self.dataset)["epsilon"])
         return np.where(audit.robust, distances, np.minimum(distances, lengths))
 
     def certify(

@@ -49,12 +49,11 @@ def compare(
     balls = [each for each in balls if units in (None, each.get("units", RAW))]
     if epsilon is None and not balls:
         raise ValueError(f"No run has been attacked in {norm} yet; run `pdejax evaluate` on them.")
-    wanted = balls[0] if balls else {"norm": norm} | ({} if units == RAW else {"units": units})
-    epsilon = wanted["epsilon"] if epsilon is None else epsilon
-    wanted = wanted | {"epsilon": epsilon}
+    unseen: dict[str, Any] = {"norm": norm} | ({} if units == RAW else {"units": units})
+    wanted = next(iter(balls), unseen) | ({} if epsilon is None else {"epsilon": epsilon})
     ball = tables.ball_in(wanted) + (f" ({wanted['columns']})" if "columns" in wanted else "")
     found = {
-        str(run.folder): results.headlines(run, _rounded(each, epsilon), wanted, split)
+        str(run.folder): results.headlines(run, _rounded(each, wanted["epsilon"]), wanted, split)
         for run, each in zip(runs, stored, strict=True)
     }
     kinds = [kind for kind in _TITLES if any(kind in each for each in found.values())]

@@ -132,7 +132,8 @@ assert not {"orbax", "flax", "tensorflow_datasets", "matplotlib"} & set(sys.modu
 jax.config.update("jax_num_cpu_devices", 3)  # Fails once the backend has started.
 assert all(getattr(pdejax, name) for name in pdejax.__all__)
 assert before[1] == set(flags.FLAGS)
-assert not {"orbax", "tensorflow_datasets", "matplotlib", "equinox", "pandas", "grain"} & set(sys.modules)
+assert not {"orbax", "tensorflow_datasets", "matplotlib", "equinox"} & set(sys.modules)
+assert not {"pandas", "grain"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -146,7 +146,7 @@ def _is_likelier(sheet: Sheet, rival: int, last: int) -> bool:
 
     def sorts(column: int) -> bool:
         seen = _sample(sheet, column)
-        return len(seen) >= 20 and np.count_nonzero(np.diff(seen)) < len(np.unique(seen))
+        return bool(len(seen) >= 20 and np.count_nonzero(np.diff(seen)) < len(np.unique(seen)))
 
     alone_text = [c for c in _rivals(sheet, -1) if is_text(c)] == [rival] and not is_text(last)
     has_more = len(np.unique(_sample(sheet, last))) > 2
@@ -162,7 +162,7 @@ def _one_hot_group(sheet: Sheet, column: int) -> list[int]:
             cells = cells.each(lambda text: numerals.parse(text, "."), float)
         return cells if np.isin(cells[:100], (0, 1)).all() and cells.any() else None
 
-    total, group = bits(column), []
+    total, group = bits(column), list[int]()
     for c in (*range(column - 1, -1, -1), -1, *range(column + 1, len(sheet.columns))):
         if total is None or (total == 1).all():
             break

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pdejax.data.encoding import LABEL, Column, Encoding, place_of
+from pdejax.data.encoding import LABEL, NUMBER, Column, Encoding, place_of
 from pdejax.data.readers.reading import Reading
 from pdejax.data.tables import features
 from pdejax.data.tables.cells import Sheet, Texts
@@ -44,7 +44,7 @@ def match(
         return [(place_of(c.name, names, sheet.where, why, numbers=False), c) for c in used]
 
     def is_index(c: int) -> bool:
-        if not sheet.names or features.kind_of(sheet, c, keep=True) != "number":
+        if not sheet.names or features.kind_of(sheet, c, keep=True) != NUMBER:
             return names[c].lower() in ("id", "index")
         return features.is_identifier(sheet, c, features.as_numbers(sheet, [c])[c])
 

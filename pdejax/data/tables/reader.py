@@ -60,7 +60,8 @@ def _read(
 ) -> Dataset:
     parts, fields = _parts(list(sources.values()), reading, known)
     if reading.image_size is not None:
-        return assemble(name, _as_images(name, parts), reading, **fields | {"encoding": None})
+        del fields["encoding"]
+        return assemble(name, _as_images(name, parts), reading, **fields)
     encoding = fields["encoding"]
     dataset = assemble(name, parts, reading, feature_names=encoding.feature_names, **fields)
     for doubt in leaks.doubts(dataset.train, encoding) if known is None else ():

@@ -213,7 +213,7 @@ def _read_csv(
             )
     except pd.errors.ParserError as error:
         if found := re.search(r"line (\d+), saw (\d+)", str(error)):
-            raise ValueError(_too_long(where, *found.groups(), layout.width)) from error
+            raise ValueError(_too_long(where, found[1], found[2], layout.width)) from error
         if found := re.search(r"inside string starting at row (\d+)", str(error)):
             raise ValueError(_unclosed(f"{where}, row {int(found[1]) + 1}")) from error
         raise ValueError(f"{where} is no table: {error}") from error
@@ -229,7 +229,7 @@ def _checked(sheet: Sheet, layout: Layout) -> Sheet:
         raise ValueError(_too_long(where, sheet.rows[row], count, width))
     kept = [c for c in range(width) if filled[c].any() or (names and names[c])]
     columns, rows = [sheet.columns[c] for c in kept], sheet.rows
-    if not (used := filled.any(0)).all():
+    if not (used := np.asarray(filled.any(0))).all():
         columns, rows = [take(cells, used) for cells in columns], rows[used]
     sheet = Sheet(where, names and [names[c] for c in kept], columns, rows, sheet.mark)
 
@@ -245,10 +245,10 @@ def _checked(sheet: Sheet, layout: Layout) -> Sheet:
         ):
             raise ValueError(_unclosed(sheet.place(c, swallowed[0])))
     if sheet.names and len(texts) == len(columns):
-        same = [cells.each(name.__eq__, bool) for name, cells in zip(sheet.names, texts.values())]  # noqa: B905
+        same = [cells.each(sheet.names[c].__eq__, bool) for c, cells in texts.items()]
         if (again := np.all(same, 0)).any():
             raise ValueError(f"{where}, row {rows[again.argmax()]}, repeats the header; delete it.")
-    if 0 in texts and len(columns) > 2 and (lone := ~filled[kept[1:]].any(0)[used]).any():
+    if 0 in texts and len(columns) > 2 and (lone := ~filled[kept[1:]][:, used].any(0)).any():
         note = texts[0].values[texts[0].codes[lone.argmax()]]
         if not numerals.is_number(note):
             raise ValueError(
