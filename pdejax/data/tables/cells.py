@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,18 @@ def cells_of(series: Any) -> Cells:
 
 def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
+
+
+def near_twins(texts: Sequence[str]) -> tuple[str, str] | None:
+    """Two texts that differ only in letter case, width, leading zeros or a full stop."""
+    seen = {text: text for text in texts if len(text) == 1}  # A single letter's case may matter.
+    for text in (text for text in texts if len(text) > 1):
+        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (
+            first := seen.setdefault(plain.lstrip("0") if plain.isdecimal() else plain, text)
+        ) != text:
+            return first, text
+    return None
 
 
 def is_empty(cells: Cells) -> np.ndarray:

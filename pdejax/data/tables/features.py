@@ -1,5 +1,6 @@
 """What each column of a table is, and how it becomes features."""
 
+import dataclasses
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 from pdejax._util.text import listed
 from pdejax.data.encoding import CATEGORY, LEFT_OUT, NUMBER, YES_NO, Column
 from pdejax.data.tables import numerals
-from pdejax.data.tables.cells import MISSING, NO_NUMBER, Cells, Sheet, Texts, take
+from pdejax.data.tables.cells import MISSING, NO_NUMBER, Cells, Sheet, Texts, near_twins, take
 
 IDENTIFIER, FREE_TEXT, EMPTY = "as an identifier or index", "as free text", "as empty"
 DROPPED = "by --drop_columns"
@@ -24,7 +25,7 @@ _WEAK_ID_WORDS = {"index", "idx", "key", "no", "nr", "num", "number", "code", "s
 
 def kind_of(sheet: Sheet, column: int, keep: bool) -> str:
     """NUMBER, YES_NO, CATEGORY, or why the column is left out."""
-    cells = sheet.columns[column]
+    cells = _without_unit(sheet.columns[column])
     if not isinstance(cells, Texts):
         return EMPTY if np.isnan(cells).all() else NUMBER
     pairs = zip(cells.values, cells.counts.tolist(), strict=True)
@@ -88,7 +89,11 @@ def _is_index(sheet: Sheet, column: int, is_unique: bool) -> bool:
 
 def as_numbers(sheet: Sheet, columns: Collection[int]) -> dict[int, np.ndarray]:
     """These columns as numbers, with NaN in the cells that are missing."""
-    mark, found = _decimal_mark(sheet, columns), {}
+    plain = [
+        _without_unit(cells) if c in columns else cells for c, cells in enumerate(sheet.columns)
+    ]
+    sheet, found = dataclasses.replace(sheet, columns=plain), {}
+    mark = _decimal_mark(sheet, columns)
     for column in columns:
         cells = sheet.columns[column]
         if isinstance(cells, Texts):
@@ -103,6 +108,18 @@ def as_numbers(sheet: Sheet, columns: Collection[int]) -> dict[int, np.ndarray]:
             )
         found[column] = cells
     return found
+
+
+def _without_unit(cells: Cells) -> Cells:
+    """Numbers that all end in one unit, such as "39.1 mm", lose it."""
+    if not isinstance(cells, Texts):
+        return cells
+    parts = [text.rpartition(" ") for text in cells.values if text.lower() not in NO_NUMBER]
+    units = {unit for _, _, unit in parts}
+    if len(units) != 1 or numerals.is_number(unit := units.pop()):
+        return cells
+    has_unit = all(numerals.is_number(number) for number, _, _ in parts)
+    return cells.renamed(lambda text: text.removesuffix(f" {unit}")) if has_unit else cells
 
 
 def _decimal_mark(sheet: Sheet, columns: Collection[int]) -> str:
@@ -139,6 +156,12 @@ def fitted(name: str, kind: str, cells: Cells, rows: np.ndarray) -> Column:
     counts = {text: count for text, count in pairs if text.lower() not in MISSING}
     if not counts:
         return left_out(name, EMPTY)
+    if kind == CATEGORY and (alike := near_twins(list(counts))):
+        warnings.warn(
+            f"{name!r} has the values {alike[0]!r} and {alike[1]!r}, which count as two. "
+            "If they are one, use one spelling.",
+            stacklevel=2,
+        )
     usual = max(counts, key=counts.__getitem__)
     return Column(name, kind, tuple(counts) if kind == CATEGORY else (), usual)
 

@@ -10,7 +10,7 @@ from pdejax._util.text import listed
 from pdejax.data.encoding import place_of
 from pdejax.data.lazy import spread
 from pdejax.data.tables import numerals
-from pdejax.data.tables.cells import MISSING, Sheet, Texts
+from pdejax.data.tables.cells import MISSING, NO_NUMBER, Sheet, Texts, near_twins
 
 _NAMES, _WEAKER_NAMES = ("label", "class", "target"), ("labels", "y")
 LABEL_NAMES = (*_NAMES, *_WEAKER_NAMES)
@@ -47,7 +47,7 @@ def read_labels(sheet: Sheet, column: int, reason: str = GIVEN) -> Texts:
     """As text, with 1, +1 and 1.0 in one spelling."""
     labels = sheet.texts(column)
     for text in labels.values:
-        if text.lower() in MISSING - {"na"}:
+        if text.lower() in MISSING - {"na"} or (text in NO_NUMBER and _are_numbers(labels, text)):
             advice = "Fill it in, or delete the row." + _advice(sheet, column, reason)
             raise ValueError(f"{sheet.place(column, text)}: the label is missing. {advice}")
     is_numeric = all(map(numerals.is_number, labels.values))
@@ -84,15 +84,12 @@ def check_labels(sheet: Sheet, column: int, reason: str, labels: Texts, kept: se
             f"{where} has {count:,} classes in {len(labels):,} examples ({listed(labels.values)}), "
             f"so {name!r} hardly holds its labels.{advice}"
         )
-    spellings = {text: text for text in labels.values if len(text) == 1}
-    for text in labels.values:
-        plain = text.lstrip("0") if text.isdecimal() else text.casefold().rstrip(".")
-        if len(text) > 1 and spellings.setdefault(plain, text) != text:
-            warnings.warn(
-                f"{where} has the labels {spellings[plain]!r} and {text!r}, which count as two "
-                "classes. If they are one, use one spelling.",
-                stacklevel=2,
-            )
+    if alike := near_twins(labels.values):
+        warnings.warn(
+            f"{where} has the labels {alike[0]!r} and {alike[1]!r}, which count as two classes. "
+            "If they are one, use one spelling.",
+            stacklevel=2,
+        )
     if group := [sheet.name(c) for c in _one_hot_group(sheet, column) if c not in kept]:
         message = (
             f"In every row of {where}, just one of {listed([*group, name], 8)} is 1, so the others "
@@ -110,6 +107,11 @@ def check_labels(sheet: Sheet, column: int, reason: str, labels: Texts, kept: se
         )
     if rivals:
         warnings.warn(f"{where}: the last column, {name!r}, is the label.{advice}", stacklevel=2)
+
+
+def _are_numbers(labels: Texts, but: str) -> bool:
+    others = [text for text in labels.values if text != but]
+    return len(others) > 1 and all(map(numerals.is_number, others))
 
 
 def _value(text: str) -> float | None:

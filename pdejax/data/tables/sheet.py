@@ -31,6 +31,7 @@ SUFFIXES = (*_TEXT, *(a + b for a in _TEXT for b in _PACKED), *_PARQUET, *_EXCEL
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits is taken.
 _EMPTY = ["", "?", "NA", "N/A", "NaN", "nan"]  # The usual ones, so that numbers stay numbers.
+_SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 _LINES_SAMPLED, _BYTES_SAMPLED, _FEWEST_SAMPLED = 200, 2**18, 8
 # The peak memory of reading, in bytes. benchmarks/tables.py measures it.
 _PER_BYTE, _PER_CELL, _PER_ROW, _PER_COLUMN = 3, 24, 100, 8000
@@ -235,27 +236,39 @@ def _checked(sheet: Sheet, layout: Layout) -> Sheet:
 
     if not columns:
         raise ValueError(f"{where} has no rows of data.")
-    texts = {c: cells for c, cells in enumerate(columns) if isinstance(cells, Texts)}
-    for c, cells in texts.items():
-        swallowed = [
-            v for v in cells.values if "\n" in v and v.count(layout.delimiter) >= width - 1
-        ]
-        if swallowed and np.median([len(value) for value in cells.values]) < 30 + 30 * len(
-            swallowed
-        ):
-            raise ValueError(_unclosed(sheet.place(c, swallowed[0])))
-    if sheet.names and len(texts) == len(columns):
-        same = [cells.each(sheet.names[c].__eq__, bool) for c, cells in texts.items()]
-        if (again := np.all(same, 0)).any():
-            raise ValueError(f"{where}, row {rows[again.argmax()]}, repeats the header; delete it.")
-    if 0 in texts and len(columns) > 2 and (lone := ~filled[kept[1:]][:, used].any(0)).any():
-        note = texts[0].values[texts[0].codes[lone.argmax()]]
-        if not numerals.is_number(note):
-            raise ValueError(
-                f"{where}, row {rows[lone.argmax()]}, has 1 cell where the table has {width}: "
-                f"{note[:60]!r}. If that is a note, delete it."
-            )
+    _refuse_open_quotes(sheet, layout)
+    _refuse_other_rows(sheet)
     return sheet
+
+
+def _refuse_open_quotes(sheet: Sheet, layout: Layout) -> None:
+    """Two stray quotation marks make one cell of the rows between them. Prose may be as long."""
+    for c, cells in enumerate(sheet.columns):
+        values = cells.values if isinstance(cells, Texts) else []
+        long = [v for v in values if "\n" in v and v.count(layout.delimiter) >= layout.width - 1]
+        if long and np.median([len(value) for value in values]) < 30 + 30 * len(long):
+            raise ValueError(_unclosed(sheet.place(c, long[0])))
+
+
+def _refuse_other_rows(sheet: Sheet) -> None:
+    """Such as a note, a sum, or the header once more."""
+    first, *others = sheet.columns
+    if not isinstance(first, Texts):
+        return
+    is_word = first.each(lambda text: bool(text) and not numerals.is_number(text), bool)
+    is_sum = first.each(lambda text: text.lower().rstrip(":") in _SUMS, bool)
+    kinds = {"is a sum": is_sum & (is_sum.sum() == 1) & (sheet.rows == sheet.rows[-1])}
+    if others[1:]:
+        kinds["has 1 cell, like a note"] = is_word & np.all([is_empty(c) for c in others], 0)
+    if sheet.names and sheet.names[0] in first.values:
+        same = [sheet.texts(c).each(name.__eq__, bool) for c, name in enumerate(sheet.names)]
+        kinds["repeats the header"] = np.all(same, 0)
+    for kind, rows in kinds.items():
+        if rows.any():
+            text = first.values[first.codes[rows.argmax()]]
+            raise ValueError(
+                f"{sheet.where}, row {sheet.rows[rows.argmax()]}, {kind}: {text[:60]!r}. Delete it."
+            )
 
 
 def _too_long(where: str, row: object, count: object, width: int) -> str:

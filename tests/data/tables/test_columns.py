@@ -99,6 +99,10 @@ def test_categories_that_look_like_numbers(load):
     assert pdejax.load_dataset(frame).feature_names[:3] == ("zone=1", "zone=2", "zone=3")
 
 
+def test_a_second_spelling_of_a_category_is_named(load):
+    assert "'Rome' and 'rome.'" in load(table(city=["Rome", "Oslo", "rome."] * 20))[1]
+
+
 def test_a_first_row_with_rare_words_is_no_header(load):
     frame = table(name=[f"n{n}" for n in range(SIZE)], kind=["rare", *["x", "z"] * 29, "x"])
     dataset, _ = load(frame, header=False)

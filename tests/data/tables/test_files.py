@@ -56,6 +56,7 @@ FORMS = {
     ),
     "NumPy's header over spaces": "# " + CLEAN.replace(",", " "),
     "dollars and percent": CLEAN.replace("\n", "\n$")[:-1].replace("125", "125%"),
+    "a unit in each cell": CLEAN.replace(".5,", ".5 mm,"),
     "a decomposed accent": CLEAN.replace("é", "e\u0301", 2),
     "an empty column": "".join(f",{','.join(row)}\n" for row in ROWS),
 }
@@ -156,6 +157,8 @@ def test_the_label_column_by_name_or_number_and_thousands(load):
         (CLEAN.replace("3.5", "# 3.5"), {}, "row 5, 'a': '# 3.5' is not a number"),
         (CLEAN.replace("3.5", "inf"), {}, "row 5, 'a': 'inf' is not a number"),
         (CLEAN.replace("3.5", "1e60"), {}, "row 5, 'a': 1e.60 is not a number that float32"),
+        (CLEAN + "Total,-46.25,b\n", {}, "row 12, is a sum"),
+        ("a,label\n-,-\n" + "1.5,1\n2.5,2\n" * 3, {}, "row 2, 'label': the label is missing"),
         (CLEAN + CLEAN, {}, "row 12, repeats the header"),
         (CLEAN.replace("3.5", "3,5"), {}, "row 5, has 4 cell"),
         (CLEAN.replace("3.5", '"3,5"'), {}, "Use one decimal mark"),
