@@ -56,7 +56,8 @@ def evaluation_data(data: Data | None, given: dict[str, Any], origin: Origin | N
     """`data`, or without it the classifier's own. Arrays `(x, y)` that are new to it stay whole."""
     if data is None:
         return _own_data(origin, given)
-    usual, known = (origin.reading, origin.facts.encoding) if origin else (Reading(), None)
+    usual = origin.reading if origin else Reading()
+    known = origin.facts.columns if origin and len(origin.facts.input_shape) == 1 else None
     if not sources.has_table(data):
         usual = dataclasses.replace(usual, label_column=None, drop_columns=(), keep_columns=())
     if isinstance(data, tuple | list) and not any(isinstance(part, tuple) for part in data):

@@ -10,7 +10,7 @@ import numpy as np
 from pdejax._util import checks
 from pdejax._util.text import listed
 
-NUMBER, BINARY, YES_NO, CATEGORY = "number", "0 or 1", "yes or no", "category"
+NUMBER, BINARY, YES_NO, CATEGORY = "number", "two numbers", "yes or no", "category"
 LABEL, LEFT_OUT = "label", "left out"
 
 
@@ -22,6 +22,7 @@ class Column:
         values: Of a category. Each becomes a feature that is 0 or 1.
         fill: What stands in for a missing cell. Without it, such a cell is refused.
         reason: Why it is left out, or why it is the label.
+        unit: The word that follows its numbers, if any.
     """
 
     name: str
@@ -32,11 +33,12 @@ class Column:
     high: float = 1.0
     deviation: float = 0.0
     reason: str = ""
+    unit: str = ""
 
     @classmethod
     def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":
         low, high = float(numbers.min()), float(numbers.max())
-        is_binary = (low, high) == (0, 1) and not (numbers % 1).any()
+        is_binary = low < high and ((numbers == low) | (numbers == high)).all()
         fill = float(np.partition(numbers, middle := (len(numbers) - 1) // 2)[middle])
         deviation = float(numbers.std(dtype=float)) if low < high else 0.0
         return cls(name, BINARY if is_binary else NUMBER, (), fill, low, high, deviation)
@@ -80,7 +82,9 @@ class Encoding:
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
-        names = tuple(name for column in self.columns for name in column.features)
+        """Those of the header, in which a column may have none."""
+        pairs = ((p, name) for p, column in enumerate(self.columns, 1) for name in column.features)
+        names = tuple("" if name == f"column {place}" else name for place, name in pairs)
         return names if self.is_named else None
 
     def find(self, name: str, flag: str) -> Column:

@@ -129,6 +129,10 @@ def _aligned(dataset: Dataset, facts: DataFacts | None, num_classes: int) -> Dat
 def _columns(dataset: Dataset, facts: DataFacts | None) -> list[int] | None:
     """Tables with a header are matched by the names of their columns."""
     ours, theirs = facts and facts.feature_names, dataset.feature_names
+    if facts and dataset.encoding and not (ours and theirs):
+        both = (facts.columns, dataset.encoding)
+        if any(column.values for each in both for column in each.columns):  # Categories have names.
+            ours, theirs = (tuple(n for c in each.used for n in c.features) for each in both)
     if not ours or not theirs or ours == theirs:
         return None
     assert facts is not None

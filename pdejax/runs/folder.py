@@ -19,7 +19,15 @@ from pdejax.runs.config import Config, describe
 from pdejax.runs.migrations import FORMAT_VERSION, migrated
 
 # Folders may move, so their contents are compared instead. A preset is only its values.
-_FREE_TO_DIFFER = ("data", "base_run", "preset", "max_gigabytes", "workers", "skip_broken")
+_FREE_TO_DIFFER: tuple[str, ...] = (
+    "data",
+    "base_run",
+    "preset",
+    "max_gigabytes",
+    "workers",
+    "skip_broken",
+)
+_FREE_TO_DIFFER += ("crop_share", "drop_columns", "keep_columns")  # So are the effects of these.
 _PICTURES = ("training", "boundary", "adversarial", "curve", "certified", "corruptions")
 _OWN = {
     *("config.json", "metrics.jsonl", "results.json", "checkpoints", "tensorboard", ".lock"),

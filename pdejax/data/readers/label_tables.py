@@ -13,7 +13,7 @@ from pdejax.data.readers.images import Labelled
 from pdejax.data.readers.listing import File, Folder
 from pdejax.data.readers.reading import Reading, part_in, parts_to_read
 from pdejax.data.tables.cells import MISSING
-from pdejax.data.tables.sheet import is_table, read_sheet
+from pdejax.data.tables.sheet import Expected, is_table, read_sheet
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "category")
 _CELLS_SAMPLED = 200
@@ -68,7 +68,9 @@ def _matches(cell: str, index: Index) -> list[File]:
 
 
 def _read_table(path: Path, part: str, folder: Folder, index: Index, reading: Reading) -> Labelled:
-    table = read_sheet(path, reading, [*_LABEL_NAMES, (reading.label_column or "").lower()], None)
+    table = read_sheet(
+        path, reading, Expected([*_LABEL_NAMES, (reading.label_column or "").lower()])
+    )
     texts = [table.texts(c).each(str, object).tolist() for c in range(len(table.columns))]
     cells = [column[:_CELLS_SAMPLED] for column in texts]
     # Files may be named by numbers, and so may classes, but classes repeat.

@@ -13,10 +13,11 @@ from pdejax.data.tables import numerals
 from pdejax.data.tables.cells import MISSING, NO_NUMBER, Cells, Sheet, Texts, near_twins, take
 
 IDENTIFIER, FREE_TEXT, EMPTY = "as an identifier or index", "as free text", "as empty"
-DROPPED = "by --drop_columns"
+DATES, DROPPED = "as dates", "by --drop_columns"
 
 _TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1, "f": 0, "t": 1}
 _PAIRS = ({"false", "true"}, {"no", "yes"}, {"n", "y"}, {"f", "t"})
+_DATE = re.compile(r"(\d{4}([-/])\d\d\2\d\d|\d\d?([-/.])\d\d?\3\d{4})([ T].*)?")
 _MOST_CATEGORIES = 100
 _FEWEST_ROWS = 20  # In fewer, any column may look like a counter.
 _ID_WORDS = {"id", "ids", "uid", "uuid"}
@@ -41,13 +42,17 @@ def kind_of(sheet: Sheet, column: int, keep: bool) -> str:
     if keep or cells.is_category:
         return CATEGORY
     strays = sum(counts[text] for text in words)
-    is_measured = len(numbers) > 8 or not all(map(str.isdecimal, numbers))
-    if numbers and (strays == 1 < len(numbers) or (strays <= len(cells) / 10 and is_measured)):
+    signs = (len(numbers) > 8) + (not all(map(str.isdecimal, numbers)))  # Of a measurement.
+    if strays == 1 < len(numbers) or (numbers and strays <= (0, 0.1, 0.5)[signs] * len(cells)):
         raise ValueError(
             f"{sheet.place(column, words[0])}: {words[0]!r} is not a number, unlike most of its "
             "column. Correct it or empty the cell. --keep_columns reads the column as categories, "
             "and --drop_columns leaves it out."
         )
+    if all(map(_DATE.fullmatch, counts)):
+        return DATES
+    if len(counts) > _FEWEST_ROWS and _ID_WORDS & set(_ends(sheet, column)):
+        return IDENTIFIER
     if len(counts) > min(_MOST_CATEGORIES, max(5, len(cells) / 2)):
         is_prose = 2 * sum(" " in text for text in counts) > len(counts)
         return FREE_TEXT if is_prose or len(counts) < 0.9 * len(cells) else IDENTIFIER
@@ -64,19 +69,24 @@ def is_identifier(sheet: Sheet, column: int, numbers: np.ndarray) -> bool:
         return True
     if size < _FEWEST_ROWS:
         return False
-    name = sheet.names[column] if sheet.names else ""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
-    steps, is_first = np.diff(numbers), column == 0
+    words, steps, is_first = _ends(sheet, column), np.diff(numbers), column == 0
     is_unique, is_nearly_unique = distinct == size, distinct >= 0.9 * size
     counts = np.mean(steps == np.median(steps)) >= 0.9 and np.median(steps) != 0
     return bool(
-        (counts and distinct >= _FEWEST_ROWS)  # It may begin anew for each class.
+        (counts and is_nearly_unique)
         or (is_unique and size**2 > 18 * span)  # Chance would have repeated nine of its values.
         or (is_unique and is_first and (steps > 0).all())
-        or (_ID_WORDS & {words[0], words[-1]} and distinct > _FEWEST_ROWS - is_unique)
-        or (is_nearly_unique and words[-1] in _WEAK_ID_WORDS)
+        or (_ID_WORDS & set(words) and distinct > _FEWEST_ROWS - is_unique)
+        or ((is_nearly_unique or counts) and words[-1] in _WEAK_ID_WORDS)
         or (is_nearly_unique and is_first and not sheet.names and np.median(numbers) >= 1e5)
     )
+
+
+def _ends(sheet: Sheet, column: int) -> tuple[str, str]:
+    """The first and the last word of a column's name."""
+    name = sheet.names[column] if sheet.names else ""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name) or [""]
+    return words[0].lower(), words[-1].lower()
 
 
 def _is_index(sheet: Sheet, column: int, is_unique: bool) -> bool:
@@ -110,16 +120,20 @@ def as_numbers(sheet: Sheet, columns: Collection[int]) -> dict[int, np.ndarray]:
     return found
 
 
-def _without_unit(cells: Cells) -> Cells:
-    """Numbers that all end in one unit, such as "39.1 mm", lose it."""
-    if not isinstance(cells, Texts):
-        return cells
-    parts = [text.rpartition(" ") for text in cells.values if text.lower() not in NO_NUMBER]
+def unit_of(cells: Cells) -> str:
+    """The unit that all the numbers of a column end in, as "39.1 mm" does, if there is one."""
+    texts = cells.values if isinstance(cells, Texts) else []
+    parts = [text.rpartition(" ") for text in texts if text.lower() not in NO_NUMBER]
     units = {unit for _, _, unit in parts}
     if len(units) != 1 or numerals.is_number(unit := units.pop()):
-        return cells
-    has_unit = all(numerals.is_number(number) for number, _, _ in parts)
-    return cells.renamed(lambda text: text.removesuffix(f" {unit}")) if has_unit else cells
+        return ""
+    return unit if all(numerals.is_number(number) for number, _, _ in parts) else ""
+
+
+def _without_unit(cells: Cells) -> Cells:
+    if isinstance(cells, Texts) and (unit := unit_of(cells)):
+        return cells.renamed(lambda text: text.removesuffix(f" {unit}"))
+    return cells
 
 
 def _decimal_mark(sheet: Sheet, columns: Collection[int]) -> str:
@@ -194,6 +208,11 @@ def encoded(
             else:
                 features[codes >= 0, start + codes[codes >= 0]] = 1
         else:
+            if (unit := unit_of(sheet.columns[place])) not in ("", column.unit) and column.unit:
+                raise ValueError(
+                    f"{sheet.where} has {column.name!r} in {unit}, and the training table had it "
+                    f"in {column.unit}. Convert it."
+                )
             features[:, start] = numbers[place]
             if (gaps := np.isnan(numbers[place])).any():
                 if column.fill is None:

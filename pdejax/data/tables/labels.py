@@ -30,8 +30,11 @@ def find_label(
     if not free:
         raise ValueError(f"--drop_columns and --keep_columns leave {sheet.where} no label column.")
     found = [c for c in free if names[c].lower() in _NAMES]
-    is_coordinate = "x" in map(str.lower, names) and _has_classes(sheet, free[-1])
-    weaker = set(_WEAKER_NAMES) - ({"y"} if is_coordinate else set())
+    # A y may also be a coordinate, a year or yellow.
+    is_output = re.fullmatch(r"x.?\d+", names[free[-1]].lower()) or not _has_classes(
+        sheet, free[-1]
+    )
+    weaker = _WEAKER_NAMES if is_output and "x" not in map(str.lower, names) else ["labels"]
     found = found or [c for c in free if names[c].lower() in weaker and _has_classes(sheet, c)]
     if len(found) > 1:
         raise ValueError(
@@ -64,7 +67,7 @@ def read_labels(sheet: Sheet, column: int, reason: str = GIVEN) -> Texts:
             f"{sheet.place(column, first)}: {first!r} could be a header or a class of one example. "
             f"If it is a header, give --label_column={first}, and else --label_column={column + 1}."
         )
-    return labels.renamed(_one_spelling)
+    return labels.renamed(one_spelling)
 
 
 def check_labels(sheet: Sheet, column: int, reason: str, labels: Texts, kept: set[int]) -> None:
@@ -79,7 +82,9 @@ def check_labels(sheet: Sheet, column: int, reason: str, labels: Texts, kept: se
             f"{where} needs at least two classes, but its labels in {name!r} are all "
             f"{listed(labels.values)}.{advice}"
         )
-    if count > max(10, len(labels) * (0.2 if reason == LAST and not kept else 0.9)):
+    whole = [int(text) for text in labels.values if text.isdecimal()]
+    is_measure = reason == LAST and not kept and len(whole) == count <= max(whole) - min(whole)
+    if count > max(10, len(labels) * (0.2 if is_measure else 0.9)):
         raise ValueError(
             f"{where} has {count:,} classes in {len(labels):,} examples ({listed(labels.values)}), "
             f"so {name!r} hardly holds its labels.{advice}"
@@ -118,7 +123,7 @@ def _value(text: str) -> float | None:
     return None if text.isalpha() else numerals.parse(text.replace(",", "."), ".")
 
 
-def _one_spelling(text: str) -> str:
+def one_spelling(text: str) -> str:
     value = _value(text) if re.fullmatch(r"[-+−]\d+|[-+−]?\d*[.,][\deE+-]*", text) else None
     return text if value is None or value % 1 else str(int(value))
 
@@ -140,7 +145,7 @@ def _rivals(sheet: Sheet, column: int) -> list[int]:
 
 
 def _is_likelier(sheet: Sheet, rival: int, last: int) -> bool:
-    """Whether the rival stands first, and alone is text or alone sorts the rows."""
+    """Whether the rival stands first, and is text that alone is so or alone sorts the rows."""
 
     def is_text(column: int) -> bool:
         cells = sheet.columns[column]
@@ -152,7 +157,12 @@ def _is_likelier(sheet: Sheet, rival: int, last: int) -> bool:
 
     alone_text = [c for c in _rivals(sheet, -1) if is_text(c)] == [rival] and not is_text(last)
     has_more = len(np.unique(_sample(sheet, last))) > 2
-    return rival <= 1 and ((sorts(rival) and not sorts(last)) or alone_text) and has_more
+    return (
+        rival <= 1
+        and is_text(rival)
+        and ((sorts(rival) and not sorts(last)) or alone_text)
+        and has_more
+    )
 
 
 def _one_hot_group(sheet: Sheet, column: int) -> list[int]:

@@ -33,14 +33,16 @@ class Layout:
     sample: list[list[str]]
 
 
-def find_layout(where: str, lines: Sequence[str], known_names: Collection[str]) -> Layout:
-    """`known_names`, in lower case, mark a row as the header."""
+def find_layout(
+    where: str, lines: Sequence[str], known_names: Collection[str], known_values: Collection[str]
+) -> Layout:
+    """`known_names`, in lower case, mark a row as the header, and `known_values` as data."""
     cut = {delimiter: _cut(lines, delimiter) for delimiter in _DELIMITERS}
-    delimiter = max(cut, key=lambda delimiter: _fit(_filled(cut[delimiter]), delimiter))
+    delimiter = _delimiter({delimiter: _filled(rows) for delimiter, rows in cut.items()})
     rows = _filled(cut[delimiter])
     width = _usual_width(rows)
     start = _first_row(rows, width, known_names)
-    has_header = bool(rows) and _is_header(where, rows[start:], known_names)
+    has_header = bool(rows) and _is_header(where, rows[start:], known_names, known_values)
     above = rows[start - 1][1] if start and not has_header else []
     if len(above) > 1 and (len(above) == width - 1 or any(c.lower() in known_names for c in above)):
         raise ValueError(
@@ -84,14 +86,21 @@ def _filled(rows: list[list[str]]) -> list[Row]:
     return found
 
 
-def _fit(rows: list[Row], delimiter: str) -> float:
-    """The rows that a delimiter cuts alike. They count up to twice, if it cuts out numbers."""
-    width = _usual_width(rows)
-    alike = [cells for _, cells in rows if len(cells) == width > 1]
-    numbers = sum(is_number(c) and c[-1] != "," for cells in alike for c in cells) / max(1, width)
+def _delimiter(cut: dict[str, list[Row]]) -> str:
+    """The one that cuts most rows alike. A row counts up to twice, if it is cut into numbers."""
+    alike, scores = {}, {}
+    for delimiter, rows in cut.items():
+        width = max(2, _usual_width(rows))
+        alike[delimiter] = [cells for _, cells in rows if len(cells) == width]
+        numbers = sum(is_number(c) and c[-1] != "," for row in alike[delimiter] for c in row)
+        scores[delimiter] = len(alike[delimiter]) + numbers / width
     # Spaces also stand inside cells, so they must fit far better, or else perfectly.
-    is_doubtful = delimiter == SPACES and numbers < len(rows)
-    return (len(alike) + numbers) * (0.8 if is_doubtful else 1)
+    rows = [" ".join(c for c in row if not is_number(c)) for row in alike[SPACES]]
+    if len(rows) < max(map(len, alike.values())) or all(set(row) & set(";,|") for row in rows):
+        scores[SPACES] = 0
+    elif any(rows):
+        scores[SPACES] *= 0.8
+    return max(scores, key=scores.__getitem__)
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -131,21 +140,25 @@ def _words(rows: list[Row]) -> set[str]:
     }
 
 
-def _is_header(where: str, rows: list[Row], known_names: Collection[str]) -> bool:
+def _is_header(
+    where: str, rows: list[Row], known_names: Collection[str], known_values: Collection[str]
+) -> bool:
     """Whether the first of `rows` is one."""
     (number, cells), below = rows[0], [cells for _, cells in rows[1:]]
     filled, words = [cell.lower() for cell in cells if cell], _words(rows)
     if words & set(known_names) or set(filled) <= set(known_names):
         return True
+    if any(cell in known_values and not is_number(cell) for cell in cells):
+        return False
     if len(words) >= min(2, len(filled)):  # A row of data may hold a name and a rare category.
         numeric = [
             cell
             for i, cell in enumerate(cells)
             if 2 * sum(is_number(row[i]) for row in below if i < len(row)) > len(below)
         ]
-        if numeric:
-            return any(cell.lower() in words for cell in numeric) or 2 * len(words) > len(filled)
-        return 2 * len(words) > len(filled)
+        rising = [int(cell) for cell in numeric if cell.isdecimal()]  # Years, or wavelengths.
+        is_scale = len(rising) == len(numeric) > 2 and rising == sorted(set(rising))
+        return is_scale or 2 * len(words) > len(filled) or any(c.lower() in words for c in numeric)
     features = filled[:-1]  # Of a header that pandas numbered, with a label column of any name.
     counts = ([str(n) for n in range(first, first + max(2, len(features)))] for first in (0, 1))
     if features not in counts:

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from pdejax.data.encoding import LABEL, NUMBER, Column, Encoding, place_of
+from pdejax.data.encoding import LABEL, NUMBER, YES_NO, Column, Encoding, place_of
 from pdejax.data.readers.reading import Reading
 from pdejax.data.tables import features
 from pdejax.data.tables.cells import Sheet, Texts
-from pdejax.data.tables.labels import LABEL_NAMES
-from pdejax.data.tables.sheet import read_sheet
+from pdejax.data.tables.labels import LABEL_NAMES, one_spelling
+from pdejax.data.tables.sheet import Expected, read_sheet
 
 
 def sheet_for(source: Any, reading: Reading, encoding: Encoding) -> Sheet:
     names = [column.name for column in encoding.columns] if encoding.is_named else []
     known = {name.lower() for name in (*LABEL_NAMES, *names, *_named(reading.label_column))}
-    return read_sheet(source, reading, known, as_text=None)
+    values = {value for column in encoding.columns for value in column.values}
+    values |= {"yes", "no", "Yes", "No"} if YES_NO in (c.kind for c in encoding.columns) else set()
+    return read_sheet(source, reading, Expected(known, values))
 
 
 def read_features(
@@ -41,7 +43,10 @@ def match(
     names = [sheet.name(c) for c in every]
     if encoding.is_named and sheet.names and len({c.name.lower() for c in used}) == len(used):
         why = "the model was trained on it"
-        return [(place_of(c.name, names, sheet.where, why, numbers=False), c) for c in used]
+        return [
+            (place_of(c.name, names if c.name else sheet.names, sheet.where, why, False), c)
+            for c in used
+        ]
 
     def is_index(c: int) -> bool:
         if not sheet.names or features.kind_of(sheet, c, keep=True) != NUMBER:
@@ -50,22 +55,25 @@ def match(
 
     def holds_labels(c: int) -> bool:
         cells = sheet.columns[c]
-        return isinstance(cells, Texts) and set(cells.values) <= {*classes, ""}
+        texts = cells.values if isinstance(cells, Texts) else sheet.texts(c).values
+        return set(map(one_spelling, texts)) <= {*classes, "", "?"}
 
     label_names = {name.lower() for name in (*LABEL_NAMES[:-1], *_named(reading.label_column))}
     labels = [c for c in every if names[c].lower() in label_names] if label is None else [label]
     labels = labels or list(filter(holds_labels, every))
     unlabelled = [c for c in encoding.columns if c.kind != LABEL]
-    if label is None and len(every) == len(encoding.columns):
-        return [(p, c) for p, c in enumerate(encoding.columns) if c.features]
+    stored = [p for p, c in enumerate(encoding.columns) if c.kind == LABEL and p in labels]
+    labels = stored or labels  # A feature may have the values of the classes too.
     rests = [list(every)] * (label is None) + [[c for c in every if [c] != labels]]
     rests += [[c for c in rest if not is_index(c)] for rest in rests] if sheet.names else []
     for rest in rests:
         for columns in (unlabelled, used):
             if len(rest) == len(columns):
                 return [(p, c) for p, c in zip(rest, columns, strict=True) if c.features]
-    count = len(every) - (label is not None)
-    raise ValueError(f"{sheet.where} has {count} columns, and the model takes {len(used)}.")
+    raise ValueError(
+        f"{sheet.where} has {len(every) - (label is not None)} columns, and the model takes "
+        f"{len(used)}. Give it the columns of the training table, in their order."
+    )
 
 
 def _named(label_column: str | None) -> list[str]:

@@ -1,6 +1,7 @@
 """From one table, or a folder with a training and a test table, to a data set."""
 
 import contextlib
+import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ from pdejax.data.readers.reading import (
 )
 from pdejax.data.tables import features, labels, leaks, matching
 from pdejax.data.tables.cells import Sheet, Texts, is_frame
-from pdejax.data.tables.sheet import is_table, read_sheet
+from pdejax.data.tables.sheet import Expected, is_table, read_sheet
 
 _PER_FEATURE = 12  # Bytes for each row: the whole, and then its parts.
 _SUFFIX_PARTS = {".trn": "train", ".tst": "test", ".data": "train"}
@@ -84,6 +85,8 @@ def _parts(
     fields = {"label_name": sheet.name(label), "test_rows": test_rows, "encoding": encoding}
     if test_rows is None:
         sheet, label, _, test_labels = _labelled(sources[1], reading, encoding)
+        if {text.removesuffix(".") for text in test_labels.values} <= set(found.values):
+            test_labels = test_labels.renamed(lambda text: text.removesuffix("."))  # As in Adult.
         classes, (numbers, test_numbers) = _numbered([found, test_labels])
         _check_shared(sheet.where, classes, numbers, test_numbers)
         train, test = (inputs, numbers), (_encode(sheet, label, reading, encoding), test_numbers)
@@ -101,7 +104,7 @@ def _labelled(
         sheet = matching.sheet_for(source, reading, known)
         label = _known_label(sheet, reading, known)
         return sheet, label, labels.GIVEN, labels.read_labels(sheet, label)
-    sheet = read_sheet(source, reading, *_label_hints(reading))
+    sheet = read_sheet(source, reading, _expected(reading))
     dropped, kept = _chosen(sheet, reading)
     label, reason = labels.find_label(sheet, reading.label_column, dropped, kept)
     found = labels.read_labels(sheet, label, reason)
@@ -109,11 +112,10 @@ def _labelled(
     return sheet, label, reason, found
 
 
-def _label_hints(reading: Reading) -> tuple[set[str], list[int]]:
-    """The names that mark a header, and the places where the labels may be."""
+def _expected(reading: Reading) -> Expected:
     given = (reading.label_column or "").strip().lower()
     names = {*labels.LABEL_NAMES, *([given] if given and not given.isdecimal() else [])}
-    return names - {"y"}, [int(given) - 1 if given.isdecimal() else -1]
+    return Expected(names - {"y"}, spelled=[int(given) - 1 if given.isdecimal() else -1])
 
 
 def _chosen(sheet: Sheet, reading: Reading) -> tuple[set[int], set[int]]:
@@ -140,7 +142,7 @@ def _known_label(sheet: Sheet, reading: Reading, known: Encoding) -> int:
     )
     given = reading.label_column
     if known.is_named and sheet.names:
-        if name in sheet.names and (given is None or given.isdecimal()):
+        if name in sheet.names and given in (None, str(place + 1)):
             return sheet.names.index(name)
         inputs = {column.name for column in known.columns if column.kind != LABEL}
         taken = [c for c, text in enumerate(sheet.names) if text in inputs]
@@ -149,7 +151,8 @@ def _known_label(sheet: Sheet, reading: Reading, known: Encoding) -> int:
                 f"{sheet.where} has no label column {name!r}; `pdejax predict` needs none."
             )
         return labels.find_label(sheet, given, (), taken)[0]
-    if name and len(sheet.columns) == len(known.columns) and (given is None or not sheet.names):
+    is_alike = len(sheet.columns) == len(known.columns) and not (given or "").isdecimal()
+    if name and is_alike and not sheet.names:
         return place
     return labels.find_label(sheet, given, (), ())[0]
 
@@ -157,7 +160,7 @@ def _known_label(sheet: Sheet, reading: Reading, known: Encoding) -> int:
 def _has_labels(source: Any, train: Sheet, label: int, reading: Reading) -> bool:
     names = {name.lower() for name in train.names or ()}
     with warnings.catch_warnings(action="ignore"):  # It is read again, if it is used.
-        test = read_sheet(source, reading, names, ())
+        test = read_sheet(source, reading, Expected(names, spelled=()))
     if train.names and test.names:
         place = None
         with contextlib.suppress(ValueError):
@@ -210,8 +213,10 @@ def _fit(
         else features.left_out(sheet.name(c), kind)
         for c, kind in kinds.items()
     }
+    for c in numbers:
+        columns[c] = dataclasses.replace(columns[c], unit=features.unit_of(sheet.columns[c]))
     encoding = Encoding(tuple(columns[c] for c in sorted(columns)), sheet.names is not None)
-    for reason in (features.IDENTIFIER, features.FREE_TEXT, features.EMPTY):
+    for reason in (features.IDENTIFIER, features.FREE_TEXT, features.DATES, features.EMPTY):
         if names := [column.name for column in encoding.columns if column.reason == reason]:
             advice = "" if reason == features.EMPTY else " --keep_columns keeps a column."
             message = f"{listed(names, 8)} {'are' if names[1:] else 'is'} left out, {reason}"

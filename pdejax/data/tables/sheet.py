@@ -41,16 +41,24 @@ def is_table(path: Any) -> bool:
     return is_frame(path) or str(path).lower().endswith(SUFFIXES)
 
 
-def read_sheet(
-    source: Any, reading: Reading, known_names: Collection[str], as_text: Collection[int] | None
-) -> Sheet:
-    """Reads a path or a DataFrame.
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    """What is known of a table before it is read.
 
-    Args:
-        known_names: In lower case. They mark a row as the header.
-        as_text: The places of further columns in which the spelling of whole numbers matters, as
-            it does in those of `known_names`. None stands for all columns.
+    Attributes:
+        names: Of columns, in lower case. They mark a row as the header.
+        values: Of categories. They mark a row as data.
+        spelled: The places of further columns in which the spelling of whole numbers matters, as
+            it does in those of `names`. None stands for all columns.
     """
+
+    names: Collection[str]
+    values: Collection[str] = ()
+    spelled: Collection[int] | None = None
+
+
+def read_sheet(source: Any, reading: Reading, expected: Expected) -> Sheet:
+    """Reads a path or a DataFrame."""
     if is_frame(source):
         return _of_frame("the DataFrame", source)
     path = Path(source)
@@ -61,7 +69,7 @@ def read_sheet(
     if path.suffix.lower() in _EXCEL:  # A sheet has titles and headers as a text file does.
         opener = functools.partial(io.BytesIO, _first_sheet(path).encode())
     try:
-        return _of_text(str(path), opener, reading, known_names, as_text)
+        return _of_text(str(path), opener, reading, expected)
     except (EOFError, OSError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
         if getattr(error, "errno", None):
             raise
@@ -119,11 +127,7 @@ def _of_frame(where: str, frame: Any) -> Sheet:
 
 
 def _of_text(
-    where: str,
-    opener: Callable[[], IO[bytes]],
-    reading: Reading,
-    known_names: Collection[str],
-    as_text: Collection[int] | None,
+    where: str, opener: Callable[[], IO[bytes]], reading: Reading, expected: Expected
 ) -> Sheet:
     with opener() as file:
         encoding, num_bytes, num_lines = _survey(where, file, reading)
@@ -135,18 +139,19 @@ def _of_text(
         first = [*itertools.islice(lines, _FEWEST_SAMPLED), *lines.readlines(_BYTES_SAMPLED)]
     if any("\0" in line for line in first):
         raise ValueError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    layout = find_layout(where, first[:_LINES_SAMPLED], known_names)
+    layout = find_layout(where, first[:_LINES_SAMPLED], expected.names, expected.values)
     needs = (_PER_CELL * layout.widest + _PER_ROW) * num_lines + _PER_COLUMN * layout.widest
     reading.check_size(where, _PER_BYTE * num_bytes + needs)
 
     mark = _mark(layout)
     read = functools.partial(_read_csv, where, text, layout, mark)
-    frame = read(texts := _text_columns(layout, mark, known_names, as_text))
+    frame = read(texts := _text_columns(layout, mark, expected))
     if mixed := [c for c in frame if c not in texts and frame[c].dtype.kind not in "iuf"]:
-        frame[mixed] = read(mixed, usecols=mixed)
+        del frame
+        frame = read({*texts, *mixed})
     rows = layout.skipped + 1 + np.arange(len(frame))
     columns = [cells_of(series) for _, series in frame.items()]
-    return _checked(Sheet(where, layout.names, columns, rows, mark), layout)
+    return _checked(Sheet(where, layout.names, columns, rows, mark), layout, expected)
 
 
 def _survey(where: str, file: IO[bytes], reading: Reading) -> tuple[str, int, int]:
@@ -172,28 +177,22 @@ def _mark(layout: Layout) -> str:
     return next((m for m in shown if len(m) == 1), "," if layout.delimiter == ";" else ".")
 
 
-def _text_columns(
-    layout: Layout, mark: str, known_names: Collection[str], as_text: Collection[int] | None
-) -> set[int]:
+def _text_columns(layout: Layout, mark: str, expected: Expected) -> set[int]:
+    spelled = expected.spelled
     names = layout.names or [""] * layout.width
     used = [c for c in range(layout.width) if names[c] or any(layout.sample[c])]
     found = set()
     for place, c in enumerate(used):
         values = {numerals.parse(cell, mark) for cell in set(layout.sample[c]) - set(_EMPTY)}
-        is_wanted = as_text is None or place in as_text or place - len(used) in as_text
-        is_wanted |= names[c].lower() in known_names
+        is_wanted = spelled is None or place in spelled or place - len(used) in spelled
+        is_wanted |= names[c].lower() in expected.names
         if None in values or (is_wanted and not any(value % 1 for value in values if value)):
             found.add(c)
     return found
 
 
 def _read_csv(
-    where: str,
-    text: Callable[[], IO[str]],
-    layout: Layout,
-    mark: str,
-    texts: Collection[int],
-    **options: Any,
+    where: str, text: Callable[[], IO[str]], layout: Layout, mark: str, texts: Collection[int]
 ) -> Any:
     import pandas as pd
 
@@ -210,7 +209,6 @@ def _read_csv(
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
-                **options,
             )
     except pd.errors.ParserError as error:
         if found := re.search(r"line (\d+), saw (\d+)", str(error)):
@@ -220,7 +218,7 @@ def _read_csv(
         raise ValueError(f"{where} is no table: {error}") from error
 
 
-def _checked(sheet: Sheet, layout: Layout) -> Sheet:
+def _checked(sheet: Sheet, layout: Layout, expected: Expected) -> Sheet:
     """Without its empty rows and columns. Rows that are no data are refused."""
     where, names, width = sheet.where, layout.names, layout.width
     filled = np.array([~is_empty(cells) for cells in sheet.columns])
@@ -237,7 +235,7 @@ def _checked(sheet: Sheet, layout: Layout) -> Sheet:
     if not columns:
         raise ValueError(f"{where} has no rows of data.")
     _refuse_open_quotes(sheet, layout)
-    _refuse_other_rows(sheet)
+    _refuse_other_rows(sheet, expected.values)
     return sheet
 
 
@@ -250,13 +248,13 @@ def _refuse_open_quotes(sheet: Sheet, layout: Layout) -> None:
             raise ValueError(_unclosed(sheet.place(c, long[0])))
 
 
-def _refuse_other_rows(sheet: Sheet) -> None:
+def _refuse_other_rows(sheet: Sheet, values: Collection[str]) -> None:
     """Such as a note, a sum, or the header once more."""
     first, *others = sheet.columns
     if not isinstance(first, Texts):
         return
     is_word = first.each(lambda text: bool(text) and not numerals.is_number(text), bool)
-    is_sum = first.each(lambda text: text.lower().rstrip(":") in _SUMS, bool)
+    is_sum = first.each(lambda text: text.lower().rstrip(":") in _SUMS and text not in values, bool)
     kinds = {"is a sum": is_sum & (is_sum.sum() == 1) & (sheet.rows == sheet.rows[-1])}
     if others[1:]:
         kinds["has 1 cell, like a note"] = is_word & np.all([is_empty(c) for c in others], 0)

@@ -33,7 +33,7 @@ def load(tmp_path):
 IDENTIFIERS = {
     "counter": np.arange(SIZE),
     "countdown": np.arange(SIZE)[::-1] * 10,
-    "anew": np.arange(SIZE) % 30,
+    "row number": np.arange(SIZE) % 30,
     "with_gaps": np.cumsum(RNG.integers(1, 900, SIZE)),
     "shuffled": RNG.permutation(SIZE) + 1000,
     "PassengerId": RNG.integers(0, 10**9, SIZE),
@@ -43,7 +43,8 @@ IDENTIFIERS = {
     "review": [
         f'Fine, "really".\nIt was visit {n}, and the last one of the year.' for n in range(SIZE)
     ],
-    "date": pd.date_range("2020-01-01", periods=SIZE),
+    "date": pd.date_range("2020-01-01", periods=4).repeat(15),
+    "account_id": [f"A{n // 2}" for n in range(SIZE)],
 }
 
 
@@ -103,6 +104,18 @@ def test_a_second_spelling_of_a_category_is_named(load):
     assert "'Rome' and 'rome.'" in load(table(city=["Rome", "Oslo", "rome."] * 20))[1]
 
 
+def test_a_measurement_with_many_words_is_no_category(load):
+    with pytest.raises(ValueError, match=r"'<0\.5' is not a number"):
+        load(table(lead=np.where(NOISE[0] < -0.5, "<0.5", NOISE[1].astype(str))))
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_spaces_inside_cells_do_not_cut_them(header, load):
+    terms = {"term": ["60 months", "3 years"] * 30, "since": ["1 year", "4 years", "2 days"] * 20}
+    dataset, _ = load(pd.DataFrame(terms | {"label": ["good"] * 30 + ["bad"] * 30}), header)
+    assert (dataset.class_names, dataset.train.inputs.shape) == (("bad", "good"), (48, 5))
+
+
 def test_a_first_row_with_rare_words_is_no_header(load):
     frame = table(name=[f"n{n}" for n in range(SIZE)], kind=["rare", *["x", "z"] * 29, "x"])
     dataset, _ = load(frame, header=False)
@@ -120,15 +133,23 @@ def test_the_label_is_found_by_name_and_a_coordinate_is_not_taken_for_it(load):
     for name in ("labels", "y"):
         frame = pd.DataFrame({name: CLASSES, "x1": NOISE[0], "x2": bits})
         assert load(frame)[0].label_name == name
-    dataset, said = load(pd.DataFrame({"x": NOISE[0], "y": bits, "kind": CLASSES}))
-    assert dataset.label_name == "kind"
-    assert "the last column, 'kind', is the label" in said
+    for other in ("x", "month"):
+        dataset, said = load(pd.DataFrame({other: NOISE[0], "y": bits, "kind": CLASSES}))
+        assert dataset.label_name == "kind"
+        assert "the last column, 'kind', is the label" in said
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"kind": np.sort(CLASSES), "a": NOISE[0], "legs": RNG.integers(0, 9, SIZE)}, "=kind or"),
+        (
+            {
+                "kind": np.sort(np.array(["x", "z"])[CLASSES]),
+                "a": NOISE[0],
+                "legs": RNG.integers(0, 9, SIZE),
+            },
+            "=kind or",
+        ),
         ({"kind": CLASSES, "a": NOISE[0], "mass": RNG.integers(0, 30, SIZE)}, "=kind"),
         ({"kind": CLASSES, "a": NOISE[0], "corner": 0}, "are all '0'.*--label_column=kind"),
         (
