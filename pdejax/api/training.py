@@ -8,6 +8,7 @@ from typing import Any
 from pdejax._util import hosts
 from pdejax._util import options as _options
 from pdejax._util.text import listed
+from pdejax._util.progress import bars
 from pdejax._util.types import PyTree
 from pdejax.api.inputs import Data, open_dataset, reading_options
 from pdejax.data import Dataset, scale, sources
@@ -108,9 +109,11 @@ def train(
             )
 
     if workdir is None:
-        fn, history, run = *_in_memory(config, dataset, progress, describe), None
+        with bars(progress):
+            fn, history, run = *_in_memory(config, dataset, progress, describe), None
     else:
-        run = folders.train(config, dataset, workdir, tensorboard, progress, describe)
+        with bars(progress):
+            run = folders.train(config, dataset, workdir, tensorboard, progress, describe)
         fn, history = restore(run), run.metrics()
         if hosts.is_first():
             _draw(run, fn, dataset)
