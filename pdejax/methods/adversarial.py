@@ -32,7 +32,8 @@ class Fgsm(Method):
 
     @classmethod
     def defaults(cls, context: Context) -> dict[str, Any]:
-        return {"epsilon": default_epsilon(context.images, context.given.get("norm", "linf"))}
+        radius = default_epsilon(context.images, context.given.get("norm", "linf"))
+        return {"epsilon": radius} | context.hardening
 
     @property
     def ball(self) -> tuple[float, str]:

@@ -37,9 +37,8 @@ class Drift(Method):
         radius = {"epsilon": default_epsilon(context.images, context.given.get("norm", "linf"))}
         if not context.images:
             return radius | {"weight": 0.7, "epochs": 100}
-        return radius | (
-            {"epochs": 6} if context.preset == "quick" and not context.fine_tunes else {}
-        )
+        is_quick = context.preset == "quick" and not context.fine_tunes
+        return radius | ({"epochs": 6} if is_quick else context.hardening)
 
     @property
     def ball(self) -> tuple[float, str]:

@@ -33,6 +33,13 @@ class Context(NamedTuple):
         return self.pretrained and self.preset == "quick"
 
     @property
+    def hardening(self) -> dict[str, Any]:
+        """For a method that attacks: a pretrained ResNet must move far to become robust."""
+        if not self.fine_tunes or str(self.given.get("model")).startswith("vit"):
+            return {}
+        return {"epochs": 6, "learning_rate": 4e-3, "freeze_statistics": False}
+
+    @property
     def images(self) -> bool:
         return self.dataset.is_images
 

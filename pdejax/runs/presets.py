@@ -55,6 +55,7 @@ _FINE_TUNING = {
     "schedule": "linear",
     "warmup": 0.1,
     "weight_decay": 0.0,
+    "freeze_statistics": True,
 }
 _CROP_AREA = {"quick": 0.5, "paper": 0.08}  # Of photographs. The second is ImageNet's usual one.
 # At least this long, on other data than the presets' own.
