@@ -5,7 +5,6 @@
 The tables are random, and are written to a temporary folder.
 """
 
-import resource
 import sys
 import tempfile
 import warnings
@@ -17,7 +16,7 @@ import pandas as pd
 
 import pdejax
 from benchmarks import report
-from benchmarks.harness import Side, Work, race
+from benchmarks.harness import Side, Work, peak_gigabytes, race
 from pdejax._util import checks
 from pdejax.cli import flags, program
 from pdejax.reporting import tables
@@ -47,7 +46,7 @@ def write(path: Path, rows: int, features: int, places: int) -> None:
 def load(_: None, path: Path, library: bool) -> Work:
     """The result is the peak memory before the first load, in MB."""
     read = pd.read_csv if library else pdejax.load_dataset
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    before = 1e3 * peak_gigabytes()
     warnings.simplefilter("ignore")
 
     def once() -> list[float]:
@@ -69,7 +68,10 @@ def work(given: dict[str, Any]) -> None:
                 side: Side("tables.load", {"path": path, "library": side == "pandas"})
                 for side in ("pdejax", "pandas")
             }
-            found, size = race(sides, None, 3, None), path.stat().st_size / 1e6
+            found, size = (
+                race(sides, None, 3 if SHAPES[name][0] < 1e7 else 1, None),
+                path.stat().st_size / 1e6,
+            )
         ours = found["pdejax"]
         rows.append(
             {
