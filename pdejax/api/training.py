@@ -7,8 +7,8 @@ from typing import Any
 
 from pdejax._util import hosts
 from pdejax._util import options as _options
-from pdejax._util.text import listed
 from pdejax._util.progress import bars
+from pdejax._util.text import listed
 from pdejax._util.types import PyTree
 from pdejax.api.inputs import Data, open_dataset, reading_options
 from pdejax.data import Dataset, scale, sources

@@ -1,6 +1,7 @@
 """From a file or a DataFrame to its cells, by pandas."""
 
 import bz2
+import contextlib
 import csv
 import dataclasses
 import functools
@@ -132,11 +133,12 @@ def _of_text(
     with opener() as file:
         encoding, num_bytes, num_lines = _survey(where, file, reading)
 
-    def text() -> IO[str]:
+    def text() -> io.TextIOWrapper:
         return io.TextIOWrapper(opener(), "utf_8_sig" if encoding == "utf_8" else encoding)
 
     with text() as lines:
         first = [*itertools.islice(lines, _FEWEST_SAMPLED), *lines.readlines(_BYTES_SAMPLED)]
+        has_old_newlines = lines.newlines not in ("\n", "\r\n")
     if any("\0" in line for line in first):
         raise ValueError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
     layout = find_layout(where, first[:_LINES_SAMPLED], expected.names, expected.values)
@@ -144,7 +146,10 @@ def _of_text(
     reading.check_size(where, _PER_BYTE * num_bytes + needs)
 
     mark = _mark(layout)
-    read = functools.partial(_read_csv, where, text, layout, mark)
+    # Given a path, pandas reads in several threads.
+    is_plain = where.lower().endswith(_TEXT) and encoding == "utf_8" and not has_old_newlines
+    source = functools.partial(contextlib.nullcontext, where) if is_plain else text
+    read = functools.partial(_read_csv, where, source, layout, mark)
     frame = read(texts := _text_columns(layout, mark, expected))
     if mixed := [c for c in frame if c not in texts and frame[c].dtype.kind not in "iuf"]:
         del frame
@@ -192,12 +197,12 @@ def _text_columns(layout: Layout, mark: str, expected: Expected) -> set[int]:
 
 
 def _read_csv(
-    where: str, text: Callable[[], IO[str]], layout: Layout, mark: str, texts: Collection[int]
+    where: str, source: Callable[[], Any], layout: Layout, mark: str, texts: Collection[int]
 ) -> Any:
     import pandas as pd
 
     try:
-        with text() as file, warnings.catch_warnings(action="ignore"):
+        with source() as file, warnings.catch_warnings(action="ignore"):
             return pd.read_csv(
                 file,
                 sep=r"\s+" if layout.delimiter == SPACES else layout.delimiter,
