@@ -95,10 +95,10 @@ def _delimiter(cut: dict[str, list[Row]]) -> str:
         numbers = sum(is_number(c) and c[-1] != "," for row in alike[delimiter] for c in row)
         scores[delimiter] = len(alike[delimiter]) + numbers / width
     # Spaces also stand inside cells, so they must fit far better, or else perfectly.
-    rows = [" ".join(c for c in row if not is_number(c)) for row in alike[SPACES]]
-    if len(rows) < max(map(len, alike.values())) or all(set(row) & set(";,|") for row in rows):
+    texts = [" ".join(c for c in row if not is_number(c)) for row in alike[SPACES]]
+    if len(texts) < max(map(len, alike.values())) or all(set(text) & set(";,|") for text in texts):
         scores[SPACES] = 0
-    elif any(rows):
+    elif any(texts):
         scores[SPACES] *= 0.8
     return max(scores, key=scores.__getitem__)
 
