@@ -43,7 +43,7 @@ def test_a_table_trains_at_its_own_scale_and_predicts_by_column_name(table_run, 
     results = json.loads((table_run / "results.json").read_text())
     assert results["clean_accuracy"] > results["pgd_accuracy"] > 0.5
     assert main(["evaluate", f"--workdir={table_run}", "--audit=none"]) == 0
-    assert "ℓ∞ 400" in capsys.readouterr().out
+    assert "ℓ∞ 0.25 dev" in capsys.readouterr().out
 
     (tmp_path / "new.csv").write_text("Height;note;@width\n3000,5;x;7000\n\n7000;y;3000\n")
     np.save(tmp_path / "new.npy", [[7000, 3000.5], [3000, 7000]])
@@ -58,7 +58,7 @@ def test_a_table_trains_at_its_own_scale_and_predicts_by_column_name(table_run, 
     )
 
     for text, message in [
-        ("height,wide\n1,2\n", "0 columns named '@width'"),
+        ("height,wide\n1,2\n", "no columns named '@width'"),
         ("7,1.5,2.5\n", "3 columns, and the model takes 2"),
     ]:
         (tmp_path / "new.csv").write_text(text)

@@ -129,16 +129,18 @@ def test_the_size_limit_holds_before_anything_is_allocated(tmp_path):
 
 def test_default_lengths_follow_the_scale_of_the_data(load):
     def lengths(dataset):
-        flat = make_config(dataset, data="x", method="heat").flat()
-        return Attack().pgd(dataset).threat.epsilon, flat["step"], flat["diffusion"] ** 0.5
+        flat = make_config(dataset, data="x", method="heat", units="raw").flat()
+        threat = Attack(units="raw").pgd(dataset).threat
+        return threat.epsilon, flat["step"], flat["diffusion"] ** 0.5
 
-    np.testing.assert_allclose(
-        lengths(load(1000 * VECTORS)), np.multiply(1000, lengths(load(VECTORS)))
-    )
+    vectors = load(VECTORS)
+    np.testing.assert_allclose(lengths(load(1000 * VECTORS)), np.multiply(1000, lengths(vectors)))
+    radii = Attack().pgd(vectors).threat.epsilon
+    np.testing.assert_allclose(radii, vectors.train.inputs.std(0) / 4, rtol=1e-3)
     signed, standard = load(IMAGES / 127.5 - 1), load((IMAGES - 100.0) / 50)
     assert (signed.bounds, standard.bounds) == ((-1, 1), None)
     np.testing.assert_allclose(lengths(signed), np.multiply(2, lengths(load(IMAGES))), rtol=0.01)
     assert scale.scale(standard) == 6
     assert make_config(signed, data="x", method="heat", step=0.1).method.step == 0.1
-    with pytest.warns(UserWarning, match="standardise them"):
+    with pytest.warns(UserWarning, match="add --units=deviations"):
         scale.warn_if_uneven(load(VECTORS * [1, 1, 1, 1000]))
