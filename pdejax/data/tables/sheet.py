@@ -35,7 +35,7 @@ _EMPTY = ["", "?", "NA", "N/A", "NaN", "nan"]  # The usual ones, so that numbers
 _SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 _LINES_SAMPLED, _BYTES_SAMPLED, _FEWEST_SAMPLED = 200, 2**18, 8
 # The peak memory of reading, in bytes. benchmarks/tables.py measures it.
-_PER_BYTE, _PER_CELL, _PER_ROW, _PER_COLUMN = 3, 24, 100, 8000
+_PER_BYTE, _PER_CELL, _PER_ROW, _PER_COLUMN = 3, 32, 120, 25_000
 
 
 def is_table(path: Any) -> bool:
