@@ -25,7 +25,8 @@ PLAIN = ["-m", "pdejax", "train"]
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    cache = {
+    alike = {  # Optimisation changes the rounding, so fixtures and slow tests must agree on it.
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "True",
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("xla")),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
@@ -33,7 +34,7 @@ def start(tmp_path_factory):
     def start(program, folder, *flags, common=FLAGS):
         return subprocess.Popen(
             [sys.executable, *program, *common, f"--workdir={folder}", *flags],
-            env=os.environ | cache,
+            env=os.environ | alike,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
