@@ -30,7 +30,7 @@ _PARQUET, _EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".od
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
 SUFFIXES = (*_TEXT, *(a + b for a in _TEXT for b in _PACKED), *_PARQUET, *_EXCEL)
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits is taken.
+_ENCODINGS = ("utf-8", "cp1252")  # Of a file without a byte-order mark.
 _EMPTY = ["", "?", "NA", "N/A", "NaN", "nan"]  # The usual ones, so that numbers stay numbers.
 _SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 _LINES_SAMPLED, _BYTES_SAMPLED, _FEWEST_SAMPLED = 200, 2**18, 8
@@ -131,23 +131,21 @@ def _of_text(
     where: str, opener: Callable[[], IO[bytes]], reading: Reading, expected: Expected
 ) -> Sheet:
     with opener() as file:
-        encoding, num_bytes, num_lines = _survey(where, file, reading)
+        recoded, num_bytes, num_lines = _survey(where, file, reading)
 
     def text() -> io.TextIOWrapper:
-        return io.TextIOWrapper(opener(), "utf_8_sig" if encoding == "utf_8" else encoding)
+        return io.TextIOWrapper(opener() if recoded is None else io.BytesIO(recoded), "utf-8")
 
     with text() as lines:
         first = [*itertools.islice(lines, _FEWEST_SAMPLED), *lines.readlines(_BYTES_SAMPLED)]
         has_old_newlines = lines.newlines not in ("\n", "\r\n")
-    if any("\0" in line for line in first):
-        raise ValueError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
     layout = find_layout(where, first[:_LINES_SAMPLED], expected.names, expected.values)
     needs = (_PER_CELL * layout.widest + _PER_ROW) * num_lines + _PER_COLUMN * layout.widest
     reading.check_size(where, _PER_BYTE * num_bytes + needs)
 
     mark = _mark(layout)
     # Given a path, pandas reads in several threads.
-    is_plain = where.lower().endswith(_TEXT) and encoding == "utf_8" and not has_old_newlines
+    is_plain = where.lower().endswith(_TEXT) and recoded is None and not has_old_newlines
     source = functools.partial(contextlib.nullcontext, where) if is_plain else text
     read = functools.partial(_read_csv, where, source, layout, mark)
     frame = read(texts := _text_columns(layout, mark, expected))
@@ -159,18 +157,20 @@ def _of_text(
     return _checked(Sheet(where, layout.names, columns, rows, mark), layout, expected)
 
 
-def _survey(where: str, file: IO[bytes], reading: Reading) -> tuple[str, int, int]:
-    """The encoding, the bytes and the lines of a file."""
-    import charset_normalizer
+def _survey(where: str, file: IO[bytes], reading: Reading) -> tuple[bytes | None, int, int]:
+    """A file as UTF-8, or None if it is that already; and how many bytes and lines it has."""
+    from bs4 import UnicodeDammit
 
     most = int(min(reading.max_gigabytes * 1e9, 2**62) // _PER_BYTE)
     content = file.read(most + 1) if most < 2**30 else file.read()
     reading.check_size(where, _PER_BYTE * len(content))
-    fitting = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10.0)
-    found = min(fitting, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
-    if found is None:
+    if not content:
+        raise ValueError(f"{where} has no rows of data.")
+    found = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    utf8 = (found.unicode_markup or "").encode()
+    if found.original_encoding not in (*_ENCODINGS, "utf-16le", "utf-16be") or b"\0" in utf8:
         raise ValueError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return found.encoding, len(content), content.count(b"\n") or content.count(b"\r")
+    return None if utf8 == content else utf8, len(utf8), utf8.count(b"\n") or utf8.count(b"\r")
 
 
 def _mark(layout: Layout) -> str:

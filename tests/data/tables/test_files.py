@@ -128,6 +128,12 @@ def test_text_survives_each_encoding(word, encoding, load):
     assert load(CLEAN.replace("é", word).encode(encoding))[0][-1] == word
 
 
+@pytest.mark.parametrize("encoding", ["shift_jis", "utf-16-le", "utf-32"])
+def test_other_encodings_are_refused(encoding, load):
+    with pytest.raises(ValueError, match="is not text in UTF-8"):
+        load(CLEAN.replace("é", "猫、犬").encode(encoding))
+
+
 def test_what_comes_after_the_first_lines_counts_too(load):
     rows = "a;b;label\n" + "".join(f"{i % 7};{i % 5};{i % 2}\n" for i in range(300))
     assert load(rows + "1000.5;3;1\n")[-1] == load(rows + "1.000,5;3;1\n")[-1] == (1000.5, 3, "1")
