@@ -92,11 +92,12 @@ def test_batch_statistics_take_no_pass_of_their_own(key):
         norm, y = nn.BatchNorm(use_running_average=False), conv3x3(x, KERNEL)
         return norm.init_with_output(key, y)[0]
 
-    fast = jax.jit(fused(fn))
-    close(fast(X), fn(X))
-    sums = [line for line in fast.lower(X).as_text().splitlines() if "stablehlo.reduce" in line]
-    assert sums
-    assert not any("4x5x6x10" in line for line in sums)
+    def passes(fn):
+        lines = jax.jit(fn).lower(X).as_text().splitlines()
+        return sum("stablehlo.reduce" in line and "4x5x6x10" in line for line in lines)
+
+    close(jax.jit(fused(fn))(X), fn(X))
+    assert (passes(fn), passes(fused(fn))) == (2, 0)
 
 
 @pytest.mark.parametrize(
