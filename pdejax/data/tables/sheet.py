@@ -134,7 +134,7 @@ def _of_text(
         recoded, num_bytes, num_lines = _survey(where, file, reading)
 
     def text() -> io.TextIOWrapper:
-        return io.TextIOWrapper(opener() if recoded is None else io.BytesIO(recoded), "utf-8")
+        return io.TextIOWrapper(opener() if recoded is None else io.BytesIO(recoded), "utf-8-sig")
 
     with text() as lines:
         first = [*itertools.islice(lines, _FEWEST_SAMPLED), *lines.readlines(_BYTES_SAMPLED)]
@@ -167,10 +167,11 @@ def _survey(where: str, file: IO[bytes], reading: Reading) -> tuple[bytes | None
     if not content:
         raise ValueError(f"{where} has no rows of data.")
     found = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    utf8 = (found.unicode_markup or "").encode()
-    if found.original_encoding not in (*_ENCODINGS, "utf-16le", "utf-16be") or b"\0" in utf8:
+    text, encoding = found.unicode_markup or "", found.original_encoding
+    if encoding not in (*_ENCODINGS, "utf-16le", "utf-16be") or "\0" in text:
         raise ValueError(f"{where} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return None if utf8 == content else utf8, len(utf8), utf8.count(b"\n") or utf8.count(b"\r")
+    recoded = None if encoding == "utf-8" else text.encode()
+    return recoded, len(content), text.count("\n") or text.count("\r")
 
 
 def _mark(layout: Layout) -> str:
