@@ -1,4 +1,4 @@
-"""Runs that share their base stage, which is then a natural run of its own."""
+"""Runs that share their base stage, which is then a run of its own."""
 
 import dataclasses
 import json
@@ -8,7 +8,6 @@ from pathlib import Path
 from pdejax.data import Dataset
 from pdejax.data.facts import DataFacts
 from pdejax.data.readers.reading import COLUMN_LISTS
-from pdejax.methods.natural import Natural
 from pdejax.runs.config import Config
 from pdejax.runs.folder import Run
 from pdejax.runs.train import train
@@ -47,11 +46,11 @@ def train_on_shared_base(config: Config, dataset: Dataset, workdir: Path) -> Run
 
 
 def natural_twin(config: Config) -> Config:
-    """The natural run that trains the same network as the base stage of `config`."""
+    """The run that trains the same network as the base stage of `config`."""
     assert config.base_stage is not None
     return dataclasses.replace(
         config,
-        method=Natural(),
+        method=config.method_of("base"),
         stage=config.base_stage,
         base_stage=None,
         warm_start=False,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from pdejax.pde.loss import convection_diffusion_loss
     from pdejax.pde.operator import exact_operator, stochastic_operator
+    from pdejax.pde.regression import feynman_kac_loss
     from pdejax.pde.solution import feynman_kac, solution_distance
     from pdejax.robustness.audit import audit
     from pdejax.robustness.certify import certify
@@ -50,6 +51,7 @@ __all__ = [
     "exact_laplacian",
     "exact_operator",
     "feynman_kac",
+    "feynman_kac_loss",
     "fgsm",
     "from_torch",
     "heat_loss",
@@ -90,6 +92,7 @@ _MODULES = {
     ],
     "pde.loss": ["convection_diffusion_loss"],
     "pde.operator": ["exact_operator", "stochastic_operator"],
+    "pde.regression": ["feynman_kac_loss"],
     "pde.solution": ["feynman_kac", "solution_distance"],
     "robustness.audit": ["audit"],
     "robustness.certify": ["certify"],

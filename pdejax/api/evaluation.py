@@ -27,7 +27,8 @@ from pdejax.evaluation.equation import distances_to_solution
 from pdejax.evaluation.evaluation import Evaluation
 from pdejax.evaluation.measurements import Measurement
 from pdejax.evaluation.sample import SPLITS, select
-from pdejax.methods.heat import Heat
+from pdejax.evaluation.times import SHARES_OF_TIME, accuracy_against_time
+from pdejax.methods.evolution import Evolution
 from pdejax.models.classifier import Classifier
 from pdejax.models.pretrained import is_pretrained
 from pdejax.reporting import tables
@@ -60,6 +61,14 @@ class Request:
         "Draws of a random network in each prediction and gradient; 0 turns its noise off. By "
         "default 0 for pde_plus, and else 20.",
         check=_options.natural_number,
+    )
+    time: float | None = option(
+        None, "The t at which a network with a time input classifies. By default its final time."
+    )
+    times: tuple[float, ...] | None = option(
+        None,
+        "Also measure at each of these times, and draw the accuracy against t. By default, six "
+        "times for feynman_kac without --time; 'none' turns that off.",
     )
     class_names: Any = option(
         None,
@@ -140,7 +149,18 @@ def evaluate(
         dataset = evaluation.dataset
         if dataset.encoding and len(dataset.class_names) <= _MOST_CLASSES_SHOWN:
             request = dataclasses.replace(request, per_class=options.get("per_class", True))
+        if request.time is not None:
+            evaluation = evaluation.at_time(request.time)
+        elif "times" not in options:
+            request = dataclasses.replace(request, times=_usual_times(evaluation.fn))
         return _measure(evaluation, request, options)
+
+
+def _usual_times(fn: Any) -> tuple[float, ...] | None:
+    """For a network that has learned the solution at all times, and not only at the two ends."""
+    if not isinstance(fn, Classifier) or not fn.network.root_time or fn.time is not None:
+        return None
+    return tuple(share * (fn.network.final_time or 0) for share in SHARES_OF_TIME)
 
 
 def _run_of(classifier: Any, data: inputs.Data | None) -> Run | None:
@@ -212,6 +232,9 @@ def _measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) 
     extras: dict[str, Any] = {}
     if request.baseline is not None or _options.pick(Benchmark, options):
         extras["corruptions"] = _corruptions(evaluation, benchmark, request.baseline)
+    if request.times is not None and np.size(request.times):
+        times = np.ravel(request.times).tolist()
+        extras["times"] = accuracy_against_time(evaluation, times, attack, level)
     if request.solution:
         extras["solution"] = _solution(evaluation)
     figures = {"clean": evaluation.clean(), "pgd": evaluation.pgd(attack)}
@@ -272,7 +295,7 @@ def _solution(evaluation: Evaluation) -> list[Measurement]:
     if not isinstance(evaluation, RunEvaluation):
         raise ValueError("--solution needs the base network of a run folder; train with a workdir.")
     config = evaluation.run.config
-    if not isinstance(config.method, Heat):
+    if not isinstance(config.method, Evolution):
         raise ValueError(
             f"--method={config.flat()['method']} trains no equation; leave out --solution."
         )
@@ -298,6 +321,9 @@ def _report(
 
         texts.append(table(extras["corruptions"]))
         measurements.append(extras["corruptions"])
+    if "times" in extras:
+        texts.append(tables.times(extras["times"]))
+        measurements += [found for pair in extras["times"] for found in pair]
     if "solution" in extras:
         texts.append(tables.solution_distances(extras["solution"]))
         measurements += extras["solution"]
@@ -354,6 +380,8 @@ def _draw(
         pictures["corruptions"] = corruption.heat_map(extras["corruptions"])
     if "curve" in extras:
         pictures["curve"] = robustness.accuracy_against_radius(*extras["curve"])
+    if "times" in extras:
+        pictures["times"] = robustness.accuracy_against_time(extras["times"])
     if "certified" in extras:
         pictures["certified"] = robustness.certified_accuracy(*extras["certified"])
     for name, figure in pictures.items():

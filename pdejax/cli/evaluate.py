@@ -7,7 +7,8 @@
     pdejax evaluate --model=timm/resnet18.a1_in1k --data=imagenet/val
 
 The audited accuracy is the one to report; PGD's is there to compare with the paper. Pictures go
-to the run folder and to --output: adversarial.png, curve.png, certified.png and corruptions.png.
+to the run folder and to --output: adversarial.png, curve.png, times.png, certified.png and
+corruptions.png.
 """
 
 import sys

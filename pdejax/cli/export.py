@@ -21,6 +21,7 @@ FLAGS = {
         Flag("output", str, "The file to write.", default="model.jax in the run folder"),
         training_flags.MODEL,
         training_flags.NUM_DRAWS,
+        training_flags.TIME,
     ]
 }
 
@@ -29,4 +30,5 @@ def work(given: dict[str, Any]) -> None:
     flags.require(given, "workdir")
     run = Run.open(given["workdir"]).with_code(given.get("model"))
     fn = restore(run, num_draws=given.get("num_draws"))
+    fn = fn.at_time(given["time"]) if "time" in given else fn
     print(export.write(fn, run.data, given.get("output") or run.folder / "model.jax"))

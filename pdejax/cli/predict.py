@@ -35,6 +35,7 @@ FLAGS = {
         Flag("probabilities", bool, "Add a column for each class."),
         Flag("model", str, f"{training_flags.MODEL.help} Without --workdir, pretrained weights."),
         training_flags.NUM_DRAWS,
+        training_flags.TIME,
         *(flag for flag in flags.flags_of(Reading) if flag.name in _READING),
     ]
 }
@@ -52,6 +53,7 @@ def work(given: dict[str, Any]) -> None:
         fn = load_pretrained(given["model"]).classifier
     else:
         fn = restore(run, num_draws=given.get("num_draws"))
+    fn = fn.at_time(given["time"]) if "time" in given else fn
     assert fn.origin is not None
     chosen: dict[str, Any] = {"skip_broken": False, "streaming": "auto"}
     reading = dataclasses.replace(fn.origin.reading, **chosen | options.pick(Reading, given))

@@ -76,4 +76,4 @@ def work(given: dict[str, Any]) -> None:
     if first:
         if is_photograph(Run.open(given["workdir"]).data.input_shape):
             closing.setdefault("num_examples", _ATTACKED_PHOTOGRAPHS)
-        print(evaluate(trained, **closing))
+        print(evaluate(trained, times=None, **closing))

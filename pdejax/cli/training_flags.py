@@ -22,6 +22,7 @@ NUM_DRAWS = Flag(
     "Draws of a random network in each prediction and gradient; 0 turns its noise off.",
     default="0 for pde_plus, else 20",
 )
+TIME = Flag("time", float, "The t of a network with a time input.", default="its final time")
 
 
 def preset(default: str) -> Flag:

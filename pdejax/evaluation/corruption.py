@@ -93,7 +93,11 @@ def _record(
     averaged = [name for name in sets.names if name in BENCHMARK] or list(sets.names)
     counted = correct[[sets.names.index(name) for name in averaged]]
     record = measurement(
-        "corruption", evaluation.split_name, counted.mean((0, 1)), **settings, **evaluation.draws
+        "corruption",
+        evaluation.split_name,
+        counted.mean((0, 1)),
+        **settings,
+        **evaluation.model_settings,
     )
     return record | {
         "mean_error": 1 - record["accuracy"],

@@ -11,35 +11,33 @@ from pdejax.data.dataset import as_float
 from pdejax.data.units import in_units
 from pdejax.evaluation.evaluation import Evaluation
 from pdejax.evaluation.measurements import Measurement, measurement
-from pdejax.methods.heat import Heat
+from pdejax.evaluation.times import SHARES_OF_TIME
+from pdejax.methods.evolution import Evolution
 from pdejax.models.classifier import Classifier
 from pdejax.pde.probes import Estimate
 from pdejax.pde.solution import feynman_kac, solution_distance
 
-_SHARES_OF_TIME = (0, 0.01, 0.1, 0.5, 1)
 _NUM_EXAMPLES, _NUM_SAMPLES = 200, 200
 
 
 def distances_to_solution(
-    evaluation: Evaluation, method: Heat, trained: Classifier, base: Classifier
+    evaluation: Evaluation, method: Evolution, trained: Classifier, base: Classifier
 ) -> list[Measurement]:
     """For several t: `g(·, t)`, and the base network for scale, against `T_t` of the base."""
-    if method.output == "logits":
+    if getattr(method, "output", None) == "logits":
         raise ValueError("--solution compares probabilities; this run's equation is on logits.")
     if evaluation.sample.trained_on is None:
         raise ValueError("--solution is measured on the run's own data; leave out --data.")
     sizes = evaluation.origin.facts.unit_sizes if evaluation.origin else None
-    equation = method.prepare(in_units(evaluation.sample.trained_on, sizes)).equation()
-    seed, final_time, examples = (
-        evaluation.seed,
-        method.final_time,
-        evaluation.split[:_NUM_EXAMPLES],
-    )
+    prepared = method.prepare(in_units(evaluation.sample.trained_on, sizes))
+    equation, final_time = prepared.equation(base.network.input_shape), trained.network.final_time
+    assert final_time is not None
+    seed, examples = evaluation.seed, evaluation.split[:_NUM_EXAMPLES]
     x, row_keys = as_float(examples.inputs), jax.random.split(jax.random.key(seed), len(examples))
     per_device = chunking.choose_size(None, len(x), x[0].size)
 
     found = []
-    for time in (share * final_time for share in _SHARES_OF_TIME):
+    for time in (share * final_time for share in SHARES_OF_TIME):
         with progress_bar(f"solution at t = {time:g}", len(x), "example", leave=False) as bar:
             solution = devices.run_in_batches(
                 _solve,

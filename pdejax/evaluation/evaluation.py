@@ -1,10 +1,11 @@
 """Measures a classifier on a sample: clean, under attack, and certified."""
 
+import copy
 import dataclasses
 import functools
 import math
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -43,6 +44,18 @@ class Evaluation:
         self.found: list[Measurement] = []
         self._masks: dict[tuple[Any, ...], np.ndarray] = {}
 
+    def at_time(self, time: float) -> Self:
+        """An evaluation of the same network at another time, which stores where this one does."""
+        if not isinstance(self.fn, Classifier):
+            raise ValueError(
+                "--time and --times are for a run, or a result of `train`, whose network has a "
+                "time input. An exported model keeps the time that it was exported with."
+            )
+        then = copy.copy(self)
+        vars(then).pop("predictions", None)
+        then.fn, then.found, then._masks = self.fn.at_time(time), [], {}
+        return then
+
     @functools.cached_property
     def predictions(self) -> np.ndarray:
         """The class of each example; -1 where the logits hold a NaN."""
@@ -54,7 +67,7 @@ class Evaluation:
         if train is not None and self.split_name in ("test", "validation"):
             count = min(max(len(self.split), _FEWEST_TRAINED), _MOST_TRAINED)
             fitted = scoring.clean(self.fn, train[mixed_order(train.labels)[:count]].readable())[0]
-            self._keep(measurement("clean", "train", fitted, **self.draws))
+            self._keep(measurement("clean", "train", fitted, **self.model_settings))
         found = self._record("clean", self.predictions == self.split.labels)
         warn_of_collapse(found["accuracy"], self.split, self.origin)
         return found
@@ -209,9 +222,12 @@ class Evaluation:
         """Keeps a measurement, if a subclass has a place for it."""
 
     @property
-    def draws(self) -> dict[str, Any]:
-        has_noise = isinstance(self.fn, Classifier) and self.fn.network.noise is not None
-        return {"num_draws": getattr(self.fn, "num_draws", 0)} if has_noise else {}
+    def model_settings(self) -> dict[str, Any]:
+        """What tells apart the classifiers that one network gives."""
+        if not isinstance(fn := self.fn, Classifier):
+            return {}
+        draws = {} if fn.network.noise is None else {"num_draws": fn.num_draws}
+        return draws | ({} if fn.time is None else {"time": fn.time})
 
     def _settings(self, attack: Attack, level: str | None) -> dict[str, Any]:
         return attack.describe(self.dataset, level, self.seed)
@@ -235,7 +251,7 @@ class Evaluation:
     def _record(
         self, kind: str, correct: np.ndarray, notes: dict[str, Any] | None = None, **settings: Any
     ) -> Measurement:
-        found = measurement(kind, self.split_name, correct, **settings, **self.draws)
+        found = measurement(kind, self.split_name, correct, **settings, **self.model_settings)
         if kind in ("clean", "pgd", "audit"):
             found |= by_class(correct, self.split.labels[: len(correct)], self.dataset.class_names)
         return self._keep(found | (notes or {}))

@@ -30,7 +30,11 @@ def measurement(kind: str, split: str, correct: np.ndarray, **settings: Any) -> 
 
 
 def matching(measurements: list[Measurement], wanted: dict[str, Any]) -> list[Measurement]:
-    """Those that have all the wanted fields and settings. A radius matches only in its units."""
+    """Those that have all the wanted fields and settings.
+
+    A radius matches only in its units, and a figure at a chosen time only if that time is wanted.
+    """
+    wanted = {"time": None} | wanted
     if "epsilon" in wanted:
         wanted = dict.fromkeys(_BALL) | wanted
     pairs = ((m, m | m["settings"]) for m in measurements)

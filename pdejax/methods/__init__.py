@@ -9,6 +9,7 @@ from pdejax.methods.batch import Batch
 from pdejax.methods.diffused_augmix import DiffusedAugMix
 from pdejax.methods.drift import Drift
 from pdejax.methods.dropout import Dropout
+from pdejax.methods.feynman_kac import FeynmanKac
 from pdejax.methods.gaussian import Gaussian
 from pdejax.methods.gradient_penalty import GradientPenalty
 from pdejax.methods.heat import Heat
@@ -25,6 +26,7 @@ METHODS: dict[str, type[Method]] = {
     "natural": Natural,
     "heat": Heat,
     "anisotropic": Anisotropic,
+    "feynman_kac": FeynmanKac,
     "drift": Drift,
     "noise_injection": NoiseInjection,
     "smoothing": Smoothing,

@@ -3,13 +3,10 @@
 import dataclasses
 from typing import Any, Self
 
-import jax.numpy as jnp
-import numpy as np
-
 from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax.data import Split
-from pdejax.data.dataset import principal_factor
+from pdejax.methods.evolution import along_data, data_factor
 from pdejax.methods.heat import Heat
 
 
@@ -27,14 +24,7 @@ class Anisotropic(Heat):
     )
 
     def prepare(self, train: Split | None) -> Self:
-        if train is None:
-            raise ValueError("anisotropic follows the covariance of the training set; pass data=.")
-        factor = principal_factor(train, self.rank)
-        return dataclasses.replace(self, factor=factor / np.sqrt(np.square(factor).sum(-1).mean()))
+        return dataclasses.replace(self, factor=data_factor(train, self.rank))
 
-    def equation(self) -> dict[str, Any]:
-        along_data = self.diffusion * self.covariance_share
-        return {
-            "diffusion": self.diffusion * (1 - self.covariance_share),
-            "diffusion_factor": jnp.sqrt(along_data) * self.factor,
-        }
+    def equation(self, input_shape: tuple[int, ...]) -> dict[str, Any]:
+        return along_data(self.diffusion, self.covariance_share, self.factor)

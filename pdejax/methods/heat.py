@@ -10,7 +10,8 @@ from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax._util.types import PyTree
 from pdejax.methods.batch import Batch
-from pdejax.methods.method import Context, Method, Outcome
+from pdejax.methods.evolution import Evolution
+from pdejax.methods.method import Context, Outcome
 from pdejax.models import Network, Weights
 from pdejax.pde.loss import convection_diffusion_loss
 from pdejax.pde.probes import PROBES
@@ -18,12 +19,10 @@ from pdejax.pde.stencil import OUTPUTS
 
 
 @dataclasses.dataclass(frozen=True)
-class Heat(Method):
+class Heat(Evolution):
     """`∂u/∂t = D Δu`, from the base network at t = 0 to the labels at t = T.
 
-    Attributes:
-        base: The base network, `fn(x) -> logits`, as a pytree. Without one, the labels stand in
-            for a base network that fits its training set exactly.
+    Without a `base`, the labels stand in for a base network that fits its training set exactly.
     """
 
     weight: float = option(0.05, "λ, the weight of the residual.", check=checks.non_negative)
@@ -45,9 +44,6 @@ class Heat(Method):
         "nothing",
         "A term to leave out of the loss, to see what it does.",
         choices=("nothing", "time_derivative", "initial"),
-    )
-    base: Any = dataclasses.field(
-        default=None, repr=False, compare=False, metadata={"static": False}
     )
 
     hint = "a smaller --weight, or a smaller --learning_rate"
@@ -80,12 +76,12 @@ class Heat(Method):
     def adapt(self, model: Network) -> Network:
         return model.with_time(self.final_time)
 
-    def equation(self) -> dict[str, Any]:
-        """The coefficients, as `feynman_kac` takes them."""
+    def equation(self, input_shape: tuple[int, ...]) -> dict[str, Any]:
         return {"diffusion": self.diffusion}
 
     def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
-        settings = {name: getattr(self, name) for name in options.names(Heat)} | self.equation()
+        settings = {name: getattr(self, name) for name in options.names(Heat)}
+        settings |= self.equation(batch.x.shape[1:])
         without = settings.pop("without")
 
         def apply(

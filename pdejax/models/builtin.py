@@ -123,4 +123,4 @@ class Builtin(Network):
         self, weights: Weights, x: jax.Array, t: Any, keys: Any, train: bool, mutable: list[str]
     ) -> tuple[jax.Array, Any]:
         variables = {"params": weights.params, "batch_stats": weights.state}
-        return self.module.apply(variables, x, t, train, keys, mutable=mutable)
+        return self.module.apply(variables, x, self._time_input(t), train, keys, mutable=mutable)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -21,7 +22,7 @@ from pdejax.models.network import Features, Network
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["weights"],
+    data_fields=["weights", "time"],
     meta_fields=["network", "num_draws"],
     drop_fields=["origin"],  # So that the classifiers of a sweep share their compiled attacks.
 )
@@ -34,15 +35,17 @@ class Classifier:
 
     Attributes:
         origin: What it was trained on, if that is known.
+        time: The t of a network with a time input, if it is not the final time.
     """
 
     weights: Weights = dataclasses.field(repr=False)
     network: Network
     num_draws: int = 0
     origin: Origin | None = dataclasses.field(default=None, repr=False)
+    time: float | None = None
 
     def __call__(self, x: AnyArray) -> jax.Array:
-        return _predict(self.network, self.num_draws, self.weights, self._checked(x))
+        return _predict(self, self._checked(x))
 
     @property
     def bounds(self) -> Bounds:
@@ -53,7 +56,19 @@ class Classifier:
         return self.network.noise is not None and self.num_draws > 0
 
     def at_time(self, time: float) -> "Classifier":
-        return dataclasses.replace(self, network=self.network.with_time(time))
+        checks.non_negative("time", time)
+        if (final_time := self.network.final_time) is None:
+            raise ValueError(
+                "This network has no time input, so leave out the time. The main network of "
+                "feynman_kac, heat or anisotropic has one."
+            )
+        if time > final_time:
+            warnings.warn(
+                f"The network was trained up to t = {final_time:g}, so at t = {time:g} it "
+                "extrapolates. Train with a larger --final_time.",
+                stacklevel=2,
+            )
+        return dataclasses.replace(self, time=float(time))
 
     def random(self) -> Callable[..., jax.Array]:
         """The random network itself, `fn(x, *, key)`, with fresh noise for each row."""
@@ -70,14 +85,13 @@ class Classifier:
         """For PDE+: the features that reach each diffusion block, and its noise scale there."""
         return self.network.diffusion(self.weights, self.network.to_units(self._checked(x)))
 
-    def _at_once(self, x: jax.Array) -> jax.Array:
-        return self.network.logits(self.weights, x)
+    def _at_once(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        t = None if self.time is None else jnp.full(len(x), self.time, x.dtype)
+        return self.network.logits(self.weights, x, t, key)
 
     def _draw(self, x: AnyArray, *, key: jax.Array | None) -> jax.Array:
         x = self._checked(x)
-        return _apply(
-            self.network, self.weights, x, None if key is None else keys.per_example(key, len(x))
-        )
+        return _apply(self, x, None if key is None else keys.per_example(key, len(x)))
 
     def _checked(self, x: AnyArray) -> jax.Array:
         if is_frame(x) and self.origin is not None and self.origin.facts.encoding is not None:
@@ -106,24 +120,20 @@ class Classifier:
         return x
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(
-    network: Network, weights: Weights, x: jax.Array, row_keys: jax.Array | None
-) -> jax.Array:
+@jax.jit
+def _apply(fn: Classifier, x: jax.Array, row_keys: jax.Array | None) -> jax.Array:
     size = chunking.choose_size(None, len(x), x.size // len(x))
-    x = network.to_units(x)
-    logits: jax.Array = chunking.map_rows(
-        lambda x, key: network.logits(weights, x, key=key), x, row_keys, chunk_size=size
-    )
+    x = fn.network.to_units(x)
+    logits: jax.Array = chunking.map_rows(fn._at_once, x, row_keys, chunk_size=size)
     return logits
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _predict(network: Network, num_draws: int, weights: Weights, x: jax.Array) -> jax.Array:
-    if network.noise is None or num_draws == 0:
-        return _apply(network, weights, x, None)
+@jax.jit
+def _predict(fn: Classifier, x: jax.Array) -> jax.Array:
+    if not fn.is_random:
+        return _apply(fn, x, None)
     draws = jax.lax.map(
-        lambda key: _apply(network, weights, x, jnp.broadcast_to(key, len(x))),
-        jax.random.split(jax.random.key(0), num_draws),
+        lambda key: _apply(fn, x, jnp.broadcast_to(key, len(x))),
+        jax.random.split(jax.random.key(0), fn.num_draws),
     )
     return log_mean_probability(draws)

@@ -124,7 +124,7 @@ class Foreign(Network):
         self, weights: Weights, x: jax.Array, t: Any, key: Any, train: bool
     ) -> tuple[jax.Array, PyTree]:
         if self._shifts:
-            x = x + per_row(t, x) * weights.params["time_shift"][None]
+            x = x + per_row(self._time_input(t), x) * weights.params["time_shift"][None]
             weights = Weights(weights.params["model"], weights.state)
         t = jnp.zeros(len(x), x.dtype) if t is None else t
         logits, state = self.model.apply(weights, x, t, key, train)

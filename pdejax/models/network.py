@@ -28,6 +28,7 @@ class Network(abc.ABC):
     Attributes:
         bounds: The range of valid inputs.
         final_time: The time T at which a network with a time input classifies, else None.
+        root_time: Whether a time input that pdejax supplies carries √t, rather than t.
         noise: What makes it a random network, if anything.
         frozen: Whether training keeps the state that it is given.
         axis_name: The mapped axis over which a normalisation group is spread, if any.
@@ -42,6 +43,7 @@ class Network(abc.ABC):
     _: dataclasses.KW_ONLY
     bounds: Bounds = None
     final_time: float | None = None
+    root_time: bool = False
     noise: Noise | None = None
     frozen: bool = False
     axis_name: str | None = None
@@ -120,6 +122,9 @@ class Network(abc.ABC):
     def warm_start(self, base: Weights) -> Weights:
         """Weights that give, at every time, the function of the timeless network with `base`."""
         return base
+
+    def _time_input(self, t: jax.Array | None) -> Any:
+        return jnp.sqrt(t) if self.root_time and t is not None else t
 
     def _times(self, x: jax.Array, t: jax.Array | None) -> jax.Array | None:
         if t is None and self.final_time is not None:

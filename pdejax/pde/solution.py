@@ -5,14 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from pdejax._util import checks, chunking, keys
 from pdejax._util.types import AnyArray, BatchedFn, Scalar
 from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.pde import probes
-from pdejax.pde.coefficients import Coefficient, Coefficients, root
+from pdejax.pde.coefficients import Coefficient, Coefficients
 from pdejax.pde.operator import values
+from pdejax.pde.paths import path_ends
 from pdejax.pde.probes import Estimate
 
 
@@ -66,19 +66,10 @@ def feynman_kac(
     end = jnp.full(len(points), time, points.dtype)
     coefficients.at(points, end)  # Checks their values, which the loop below cannot.
     row_keys = keys.per_example(key, len(points))
-    num_steps = 1 if coefficients.are_constant else num_steps
-    interval = jnp.asarray((time - start_time) / num_steps, points.dtype)
 
     def path(index: jax.Array) -> jax.Array:
-        path_keys = keys.fold(row_keys, index)
-
-        def advance(at: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
-            local = coefficients.at(at, end - step.astype(at.dtype) * interval)
-            noise = local.noise(keys.normal_like, keys.fold(path_keys, step), at)
-            drift = 0 if local.velocity is None else local.velocity * interval
-            return at + drift + root(2 * interval) * noise, None
-
-        return values(fn, lax.scan(advance, points, jnp.arange(num_steps))[0])
+        path_keys, duration = keys.fold(row_keys, index), time - start_time
+        return values(fn, path_ends(coefficients, points, path_keys, end, duration, num_steps))
 
     size = chunking.choose_size(chunk_size, num_samples, points.size)
     found = probes.average(

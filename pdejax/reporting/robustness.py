@@ -1,6 +1,6 @@
 """Pictures of what attacks and certificates found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -40,6 +40,23 @@ def accuracy_against_radius(points: tables.Rows, distances: np.ndarray | None) -
     settings = points[0]["settings"]
     axis.set(xlabel=f"ε, in {tables.NORM_NAMES[settings['norm']]}{_units(settings)}", ylim=(0, 100))
     axis.set(ylabel="Accuracy, %", title=_examples(points[0]))
+    axis.legend()
+    return figure
+
+
+def accuracy_against_time(pairs: Sequence[tables.Rows]) -> Figure:
+    """The clean and the attacked accuracy, with their 95% bands. The axis is even in √t."""
+    figure, ((axis,),) = panels(1, 1, size=(5.2, 3.6))
+    times = np.array([clean["settings"]["time"] for clean, _ in pairs])
+    for line in zip(*pairs, strict=True):
+        label = f"{tables.kind_name(line[0])}, on {line[0]['num_examples']:,}"
+        axis.plot(times**0.5, [100 * m["accuracy"] for m in line], "o-", markersize=4, label=label)
+        axis.fill_between(
+            times**0.5, *(100 * np.array([m["interval"] for m in line]).T), alpha=0.15
+        )
+    axis.set_xticks(times**0.5, [f"{time:g}" for time in times])
+    axis.set(xlabel="t", ylabel="Accuracy, %", ylim=(0, 100))
+    axis.set_title(f"On {pairs[0][0]['split']} examples, with 95% intervals")
     axis.legend()
     return figure
 

@@ -93,6 +93,11 @@ def curve_name(settings: Mapping[str, Any]) -> str:
 
 
 def _title(measurement: Mapping[str, Any]) -> str:
+    time = measurement["settings"].get("time")
+    return kind_name(measurement) + ("" if time is None else f", at t = {time:g}")
+
+
+def kind_name(measurement: Mapping[str, Any]) -> str:
     settings = measurement["settings"]
     if measurement["kind"] == "pgd":
         return f"PGD-{settings['num_steps']}, {ball_in(settings)}"
@@ -137,6 +142,17 @@ def classes(found: Rows) -> str:
             {"Class": name}
             | {title: f"{100 * of[name]:.1f}" if name in of else "" for title, of in shares.items()}
             for name in columns[0]["class_accuracies"]
+        ]
+    )
+
+
+def times(pairs: Sequence[Rows]) -> str:
+    """A row for each time, from its clean accuracy and its accuracy under attack."""
+    return markdown(
+        [
+            {"t": f"{pair[0]['settings']['time']:g}"}
+            | {f"{kind_name(m)}, %": f"{100 * m['accuracy']:.1f}" for m in pair}
+            for pair in pairs
         ]
     )
 

@@ -9,7 +9,7 @@ from pdejax.data.facts import DataFacts, Origin
 from pdejax.data.readers.reading import Reading
 from pdejax.data.units import UNITS
 from pdejax.methods import CUSTOM, METHODS, Method, name_of
-from pdejax.methods.heat import Heat
+from pdejax.methods.evolution import Evolution
 from pdejax.methods.natural import Natural
 from pdejax.models import MODELS, Builtin, Network
 from pdejax.models.inspection import network_of
@@ -37,7 +37,7 @@ class Config(Reading):
 
     Attributes:
         stage: The stage that trains the final network.
-        base_stage: The natural stage before it, if the method needs one and `base_run` is None.
+        base_stage: The stage before it, if the method needs one and `base_run` is None.
         custom_method: Describes a method of the user's. A config from a folder then holds
             `Natural` in its place.
         pretrained: The weights that `init` names, if they are pretrained and already loaded.
@@ -121,6 +121,11 @@ class Config(Reading):
     def has_own_model(self) -> bool:
         return not (isinstance(self.model, str) and self.model in MODELS)
 
+    def method_of(self, stage_name: str) -> Method:
+        if stage_name == "base" and isinstance(self.method, Evolution):
+            return self.method.base_method()
+        return self.method
+
     def network(self, facts: DataFacts, stage_name: str = "main") -> Network:
         """The architecture of the stage "base" or "main", for data like this."""
         shape, count = facts.input_shape, len(facts.class_names)
@@ -153,7 +158,7 @@ class Config(Reading):
         return Reading(**{name: getattr(self, name) for name in options.names(Reading)})
 
     def origin(self, facts: DataFacts, stage_name: str = "main") -> Origin:
-        method = self.method if stage_name == "main" else Natural()
+        method = self.method_of(stage_name)
         return Origin(
             facts,
             None if self.data == ARRAYS else self.data,
@@ -200,9 +205,12 @@ class Config(Reading):
         method = f"--method={name_of(self.method)}"
         idle = (
             {}
-            if isinstance(self.method, Heat)
+            if isinstance(self.method, Evolution)
             else dict.fromkeys(("base_run", "warm_start"), method)
         )
+        if name_of(self.method) == "feynman_kac" and self.base_run:  # It sees no labels.
+            names = ("base_noise_share", "label_smoothing", "class_weights")
+            idle |= dict.fromkeys(names, f"{method} with --base_run")
         if isinstance(self.model, str) and self.model.startswith("vit"):
             idle["activation"] = f"--model={self.model}"
         if self.has_own_model:

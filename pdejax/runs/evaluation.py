@@ -39,7 +39,7 @@ class RunEvaluation(Evaluation):
     def stored(self, kind: str, num_examples: int, **settings: Any) -> Measurement | None:
         wanted = {"kind": kind, "split": self.sample.name, "num_examples": num_examples}
         measurements = self.run.results().get("measurements", []) if self._finished else []
-        return next(iter(matching(measurements, wanted | settings | self.draws)), None)
+        return next(iter(matching(measurements, wanted | settings | self.model_settings)), None)
 
     def store(self, found: Measurement) -> None:
         if self._keeps:

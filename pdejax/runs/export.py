@@ -36,7 +36,8 @@ def write(fn: Classifier, facts: DataFacts, output: str | os.PathLike[str]) -> P
     about = output_path(f"{path}.json")
     files.write(path, serialise(fn))
     encoding = {"encoding": dataclasses.asdict(facts.encoding)} if facts.encoding else {}
-    write_json(about, {name: getattr(facts, name) for name in _ABOUT} | encoding)
+    time = {} if fn.time is None else {"time": fn.time}
+    write_json(about, {name: getattr(facts, name) for name in _ABOUT} | encoding | time)
     return path
 
 

@@ -61,7 +61,7 @@ def load_model(
 
     Args:
         workdir: The run folder.
-        stage: "main", or "base" for the natural network that a two-stage run began with.
+        stage: "main", or "base" for the network that a two-stage run began with.
         time: For a network with a time input, gives `g(·, time)` instead of `g(·, T)`.
         random: Gives a random network itself, `fn(x, *, key)`, for attacks and certificates.
         num_draws: The number of fixed draws; 0 turns the noise off. The default is 0 for PDE+,
@@ -75,13 +75,7 @@ def load_model(
     if stage == "base" and not run.config.has_base:
         raise ValueError(f"{run.folder} was trained in one stage; leave out stage='base'.")
     fn = restore(run, stage, num_draws, last)
-    if time is not None:
-        checks.non_negative("time", time)
-        if fn.network.final_time is None:
-            raise ValueError(
-                f"The {stage} network of {run.folder} has no time input; leave out time."
-            )
-        fn = fn.at_time(time)
+    fn = fn if time is None else fn.at_time(time)
     if random and fn.network.noise is None:
         raise ValueError(f"The network of {run.folder} has no noise; leave out random=True.")
     return fn.random() if random else fn

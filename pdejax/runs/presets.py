@@ -10,7 +10,7 @@ from pdejax.data import Dataset, scale
 from pdejax.data.readers.reading import is_photograph
 from pdejax.data.sources import locate
 from pdejax.methods import Method, kind_of, name_of
-from pdejax.methods.heat import Heat
+from pdejax.methods.evolution import Evolution
 from pdejax.methods.method import Context, with_options
 from pdejax.methods.natural import Natural
 from pdejax.models import Builtin
@@ -80,14 +80,14 @@ def make_config(
         raise ValueError(f"--method={named} needs images in [0, 1], and {dataset.name} has none.")
     lender = given.get("init") or given.get("base_run")
     context = Context(preset, dataset, given, is_fine_tuning(lender))
-    shared, needs_base = _shared(context), issubclass(kind, Heat)
+    shared, needs_base = _shared(context), issubclass(kind, Evolution)
     values = {"warm_start": needs_base and preset == "quick", **shared, **kind.defaults(context)}
     lengths = [field for field in options.fields(kind) if field.metadata["length"]]
     is_raw = isinstance(method, Method) or any(field.name in given for field in lengths)
     values["units"] = units = given.get("units", scale.RAW if is_raw else dataset.units)
     for field in lengths:
-        usual = values.get(field.name, field.default)
-        values[field.name] = scale.scaled(usual, dataset, field.metadata["length"], units)
+        if (usual := values.get(field.name, field.default)) is not None:
+            values[field.name] = scale.scaled(usual, dataset, field.metadata["length"], units)
     values = _resolved(_stage_values(values, given, context), dataset)
     # The folder keeps the choice that was made, so that a resumed run makes the same.
     values["streaming"] = "always" if dataset.is_streamed else "needed"

@@ -16,7 +16,6 @@ from pdejax.evaluation import monitor, scoring
 from pdejax.evaluation.attack_options import Attack
 from pdejax.methods import Method
 from pdejax.methods.method import with_options
-from pdejax.methods.natural import Natural
 from pdejax.models import Builtin, Network, Weights, heads
 from pdejax.models.classifier import Classifier
 from pdejax.models.pretrained import Pretrained, is_pretrained, load_pretrained
@@ -35,7 +34,7 @@ _HEAD_EXAMPLES, _HEAD_EXAMPLES_PER_CLASS = 2000, 10  # The larger number fits a 
 
 
 class Stages:
-    """A natural base stage, if the method needs one, and then the main stage."""
+    """A base stage, if the method needs one, and then the main stage."""
 
     def __init__(self, config: Config, dataset: Dataset, stored: DataFacts | None = None) -> None:
         """`stored` has what the run's folder knows of the data, if the run has begun."""
@@ -95,6 +94,9 @@ class Stages:
         trainer = self._trainer(name, None)
         if config.has_own_model or config.custom_method or trainer.stage.has_own_optimizer:
             batch, key = self._train[: trainer.stage.batch_size], jax.random.key(0)
+            if name == "main" and config.has_base:  # An untrained one stands in.
+                base = config.network(self.facts, "base")
+                trainer = self._trainer(name, Classifier(base.init(key), base))
             jax.eval_shape(
                 lambda x, labels: trainer.step(
                     trainer.start(trainer.network.init(key)), x, labels, key
@@ -128,7 +130,7 @@ class Stages:
 
     def _trainer(self, name: str, base: Classifier | None) -> Trainer:
         config, stage = self.config, self._stage(name)
-        method = self._method if name == "main" else Natural()
+        method = self._method if name == "main" else config.method_of(name)
         network: Any = config.network(self.facts, name)
         if base is not None:  # It may be from a run with other units.
             alike = dataclasses.replace(base.network, unit_sizes=network.unit_sizes)
@@ -169,8 +171,8 @@ class Stages:
         if source is not None and source.config.has_base:  # It has a network for each stage.
             if not config.has_base:
                 raise ValueError(
-                    f"--init={config.init} has a network with a time input, which only the heat "
-                    "methods train. Start from a run of another method."
+                    f"--init={config.init} has a network with a time input, which this "
+                    "method lacks. Start from a run of another method."
                 )
             return self._inherited(source, name, network, name)
         if base is not None and config.warm_start:

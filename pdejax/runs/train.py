@@ -10,6 +10,7 @@ import numpy as np
 
 from pdejax._util import files, hosts
 from pdejax.data import Dataset
+from pdejax.methods.evolution import Evolution
 from pdejax.models.classifier import Classifier
 from pdejax.runs import items
 from pdejax.runs.config import Config
@@ -56,14 +57,18 @@ def train(
 
 
 def borrowed_base(config: Config, stages: Stages) -> Classifier:
-    """The natural network of `--base_run`: its base stage, or else its only one."""
+    """The network of `--base_run`: its base stage, or else its only one."""
     source = Run.open(config.base_run or "")
     stage_name, method = (
         "base" if source.config.has_base else "main",
         source.config.flat()["method"],
     )
-    if stage_name == "main" and method != "natural":
-        raise ValueError(f"--base_run needs a natural network; {source.folder} holds {method}.")
+    assert isinstance(config.method, Evolution)
+    if method not in (lenders := config.method.lenders):
+        raise ValueError(
+            f"--base_run needs a natural network; {source.folder} holds {method}. It takes a run "
+            f"of {', '.join(lenders)}."
+        )
     differences = source.differences(config, stages.facts, only=_SHARED_WITH_BASE)
     if differences:
         raise ValueError(

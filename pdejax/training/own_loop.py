@@ -16,7 +16,7 @@ from pdejax.data import Dataset, sources
 from pdejax.data.dataset import as_float, input_moments
 from pdejax.methods import kind_of
 from pdejax.methods.batch import Batch, Examples
-from pdejax.methods.heat import Heat
+from pdejax.methods.evolution import Evolution
 from pdejax.methods.method import Method, Metrics, Outcome, outcome, with_jax_arrays, with_options
 from pdejax.models import MODELS, Builtin, Network, Weights
 from pdejax.models.function import Function
@@ -64,7 +64,7 @@ class _Objective:
         return [
             *_options.names(kind),
             *_LOSS_OPTIONS,
-            *(["base"] if issubclass(kind, Heat) else []),
+            *(["base"] if issubclass(kind, Evolution) else []),
         ]
 
     def bounds_of(self, input_shape: tuple[int, ...]) -> Bounds:
@@ -98,7 +98,8 @@ def method_loss(
     """The pure loss of a training method, for any `apply_fn(params, x) -> logits`.
 
     Args:
-        apply_fn: The model. For the heat methods it is `apply_fn(params, x, t)`.
+        apply_fn: The model. For the heat methods and `feynman_kac` it is
+            `apply_fn(params, x, t)`.
         method: A method's name, or an instance of a `Method` subclass. PDE+ and the methods that
             need our residual blocks are more than a loss; `trainer` takes those.
         has_state: For batch statistics. Then `apply_fn(params, state, x)` returns
@@ -118,7 +119,7 @@ def method_loss(
     """
     _options.refuse_unknown(options, _Objective.option_names(method), "This method's loss")
     objective = _Objective.of(method, options)
-    if isinstance(objective.method, Heat):
+    if isinstance(objective.method, Evolution):
         _check_takes_time(apply_fn, has_state, has_key)
     # A method that is more than a loss says so now. The bounds are checked with the first batch.
     objective.method.adapt(
@@ -183,7 +184,7 @@ def trainer(
             stage, such as `augment`, `group_size`, `clip_norm` and `ema_decay`; `label_smoothing`
             and `class_weights`; `bounds`, by default (0, 1) for images and None for vectors;
             `data`, the training set, for `anisotropic` and for balanced class weights; and for the
-            heat methods `base`, a naturally trained `fn(x) -> logits`.
+            heat methods and `feynman_kac`, `base`, a trained `fn(x) -> logits`.
 
     Returns:
         `init(key, x) -> state` and `step(state, x, labels, key) -> (state, metrics)`. The state
@@ -271,6 +272,6 @@ def _check_takes_time(apply_fn: Callable[..., Any], has_state: bool, has_key: bo
         inspect.signature(apply_fn).bind(*range(3 + has_state), **({"key": 0} if has_key else {}))
     except TypeError as error:
         raise TypeError(
-            "The heat methods call apply_fn with the times t after x. For a model without a time "
+            "This method calls apply_fn with the times t after x. For a model without a time "
             "input, use pdejax.trainer, which supplies one."
         ) from error

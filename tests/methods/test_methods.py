@@ -30,7 +30,7 @@ MOONS = pdejax.load_dataset("moons")
 )
 @pytest.mark.slow
 def test_every_method_learns_half_moon(name, moons_run, tmp_path):
-    base = {"base_run": moons_run} if name == "anisotropic" else {}
+    base = {"base_run": moons_run} if name in ("anisotropic", "feynman_kac") else {}
     train_moons(tmp_path, method=name, epochs=30, learning_rate=3e-3, **base)
     predicted = pdejax.load_model(tmp_path)(MOONS.test.inputs).argmax(1)
     assert (predicted == MOONS.test.labels).mean() > 0.83
@@ -42,7 +42,11 @@ def test_every_method_has_a_step_for_images(name, tiny_cifar, key):
     settings = {"rank": 2, "batch_size": 8} if name == "anisotropic" else {"batch_size": 8}
     config = make_config(dataset, data="x", method=name, **settings)
     network = config.network(DataFacts.of(dataset, dataset.train))
-    trainer = Trainer.of(network, config.method.prepare(dataset.train), config.stage)
+    method = config.method.prepare(dataset.train)
+    if config.has_base:
+        base = jax.tree_util.Partial(lambda x: jnp.zeros((len(x), network.num_classes)))
+        method = dataclasses.replace(method, base=base)
+    trainer = Trainer.of(network, method, config.stage)
     state, batch = jax.eval_shape(lambda: trainer.start(network.init(key))), dataset.train[:8]
     after, metrics = jax.eval_shape(trainer.step, state, batch.inputs, batch.labels, key)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
@@ -101,7 +105,7 @@ def test_the_heat_loss_can_leave_out_a_term(key):
 def test_the_anisotropic_diffusion_follows_the_data_at_the_same_trace():
     x = np.asarray(normal(0, 5000, 3) @ normal(1, 3, 3))
     method = METHODS["anisotropic"](diffusion=0.7, covariance_share=0.6)
-    equation = method.prepare(Split(x, np.zeros(5000, int))).equation()
+    equation = method.prepare(Split(x, np.zeros(5000, int))).equation((3,))
     factor, covariance = equation["diffusion_factor"], np.cov(x.T)
     expected = 0.7 * (0.4 * np.eye(3) + 0.6 * 3 * covariance / np.trace(covariance))
     np.testing.assert_allclose(

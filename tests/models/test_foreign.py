@@ -86,7 +86,7 @@ def test_dropout_follows_the_key_and_statistics_move_only_in_training(kind, key)
     "name", [n for n in METHODS if n not in NEED_BLOCKS and not METHODS[n].needs_images]
 )
 def test_each_method_trains_a_linen_model_on_vectors(name):
-    base = {"base_epochs": 10} if name in ("heat", "anisotropic") else {}
+    base = {"base_epochs": 10} if name in ("heat", "anisotropic", "feynman_kac") else {}
     model = zoo.Linen(diffuses=True)
     trained = pdejax.train(MOONS, model=model, method=name, epochs=10, learning_rate=0.01, **base)
     assert accuracy(trained.classifier) > 0.8

@@ -29,7 +29,8 @@ LOSSES = [
 def test_each_methods_loss_has_a_gradient_that_lowers_it(name, key, tiny_images):
     x, labels = uniform(0, 6, 8, 8, 3), np.arange(6) % 3
     apply_fn = lambda w, x, t=None: x.mean((1, 2)) @ w  # noqa: E731
-    loss_fn = pdejax.method_loss(apply_fn, name, data=tiny_images)
+    base = {"base": lambda x: x.mean((1, 2))} if name == "feynman_kac" else {}
+    loss_fn = pdejax.method_loss(apply_fn, name, data=tiny_images, **base)
     slope = jax.jit(jax.value_and_grad(lambda w: loss_fn(w, x, labels, key=key), has_aux=True))
     (loss, aux), gradient = slope(w := normal(1, 3, 3))
     assert aux.logits.shape == (6, 3)
