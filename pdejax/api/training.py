@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from pdejax._util import hosts
 from pdejax._util import options as _options
 from pdejax._util.progress import bars
@@ -206,7 +208,14 @@ def _draw(run: Run, fn: Classifier, dataset: Dataset) -> None:
 
 
 def _lengths(config: Config) -> list[str]:
-    return [field.name for field in _options.fields(config.method) if field.metadata["length"]]
+    """The method's flags that are in input units, with their values."""
+    names = [field.name for field in _options.fields(config.method) if field.metadata["length"]]
+    values = {name: getattr(config.method, name) for name in names}
+    return [
+        f"--{name}={','.join(map(tables.length, np.ravel(value).tolist()))}"
+        for name, value in values.items()
+        if value is not None
+    ]
 
 
 def _description(dataset: Dataset, config: Config, stored: Run | None) -> str:
@@ -222,7 +231,7 @@ def _description(dataset: Dataset, config: Config, stored: Run | None) -> str:
         f"{len(dataset.class_names):,} classes{labels}: {listed(dataset.class_names)}.",
     ]
     attack = Attack().describe(dataset)
-    lengths = [f"--{n}={tables.length(getattr(config.method, n))}" for n in _lengths(config)]
+    lengths = _lengths(config)
     if dataset.units == scale.RAW:
         bounds = "none" if dataset.bounds is None else "[{:g}, {:g}]".format(*dataset.bounds)
         settings = [f"bounds {bounds}", f"attacks at {tables.ball_in(attack)}", *lengths]
