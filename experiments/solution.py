@@ -16,7 +16,7 @@ import pdejax
 from experiments import records, rows
 from pdejax._util import checks, options
 from pdejax._util.options import option
-from pdejax.api.evaluation import Report
+from pdejax.api.report import Report
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.evaluation.times import SHARES_OF_TIME

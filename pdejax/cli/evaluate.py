@@ -15,7 +15,8 @@ import sys
 from typing import Any
 
 from pdejax._util import devices, files
-from pdejax.api.evaluation import Request, evaluate
+from pdejax.api.evaluation import evaluate
+from pdejax.api.request import Request
 from pdejax.cli import flags, program
 from pdejax.cli.flags import Flag
 from pdejax.data.readers.reading import Reading

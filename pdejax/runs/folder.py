@@ -28,7 +28,7 @@ _FREE_TO_DIFFER: tuple[str, ...] = (
     "skip_broken",
 )
 _FREE_TO_DIFFER += ("crop_share", "drop_columns", "keep_columns")  # So are the effects of these.
-_PICTURES = ("training", "boundary", "adversarial", "curve", "certified", "corruptions")
+_PICTURES = ("training", "boundary", "adversarial", "curve", "times", "certified", "corruptions")
 _OWN = {
     *("config.json", "metrics.jsonl", "results.json", "checkpoints", "tensorboard", ".lock"),
     *(f"{name}.png" for name in _PICTURES),
