@@ -37,7 +37,10 @@ _PAPER = {
     "mixture_width": 10,
     "all_ops": True,
 }
-# The authors' SGD rate, Adam rate and label smoothing. Other data takes CIFAR-10's.
+# Of the authors' three passes in a step, which all update the running statistics, one has no noise.
+_NOISE_FREE_SHARE = 1 / 3
+# The authors' SGD rate, Adam rate and label smoothing. Other data takes CIFAR-10's. Those for
+# CIFAR-100 come only from the name of an old checkpoint of theirs.
 _PAPER_RATES = {
     "cifar10": (0.06, 0.001, 0.12),
     "cifar100": (0.05, 0.017, 0.1),
@@ -79,7 +82,8 @@ class PdePlus(WithAugMix):
     reading: str = option(
         "consistent",
         "'consistent' has a smooth g, the variance g², and covers noise-free features. 'paper' has "
-        "a ReLU, the variance g, and noise in the first view.",
+        "a ReLU, the variance g, noise in the first view, and running statistics that also see the "
+        "noise-free second view.",
         choices=("consistent", "paper"),
     )
     view: str = option(
@@ -147,39 +151,48 @@ class PdePlus(WithAugMix):
         """First an Adam step on the diffusion blocks alone, once every `coverage_every` steps."""
         if method_state is None:
             return super().gradient(model, weights, groups, None)
-        blocks = _blocks(model, weights.params)
+        blocks, mixes = _blocks(model, weights.params), self.reading == "paper"
 
         def with_blocks(blocks: PyTree) -> Weights:
             return Weights(trees.updated(weights.params, trees.by_path(blocks)), weights.state)
 
-        def coverage(blocks: PyTree, batch: Batch) -> tuple[jax.Array, jax.Array]:
-            loss = self._coverage(model, with_blocks(blocks), batch)
-            return loss, loss
+        def coverage(blocks: PyTree, batch: Batch) -> tuple[jax.Array, PyTree]:
+            loss, noise_free = self._coverage(model, with_blocks(blocks), batch)
+            return loss, (loss, noise_free if mixes else None)
 
-        def update() -> tuple[PyTree, Coverage]:
-            gradient, loss = groups.gradient(coverage, blocks)
+        def update() -> tuple[PyTree, Coverage, PyTree]:
+            gradient, (loss, noise_free) = groups.gradient(coverage, blocks)
             updates, adam = _ADAM.update(gradient, method_state.optimizer)
             moved = optax.apply_updates(
                 blocks, optax.tree.scale(self.coverage_learning_rate, updates)
             )
-            return moved, Coverage(adam, loss.astype(jnp.float32))
+            return moved, Coverage(adam, loss.astype(jnp.float32)), noise_free
 
-        if self.coverage_every == 1:
-            moved, after = update()
-        else:
-            due = groups.step % self.coverage_every == 0
-            moved, after = lax.cond(due, update, lambda: (blocks, method_state))
+        def skip() -> tuple[PyTree, Coverage, PyTree]:
+            return blocks, method_state, optax.tree.scale(0.0, weights.state) if mixes else None
+
+        due = groups.step % self.coverage_every == 0
+        moved, after, noise_free = (
+            update() if self.coverage_every == 1 else lax.cond(due, update, skip)
+        )
         found = super().gradient(model, with_blocks(moved), groups, after)
-        return found._replace(metrics=found.metrics | {"coverage": after.loss})
+        params, state = found.weights
+        if mixes:
+            share = due * _NOISE_FREE_SHARE
+            state = jax.tree.map(lambda a, b: a + share * (b - a), state, noise_free)
+        metrics = found.metrics | {"coverage": after.loss}
+        return found._replace(weights=Weights(params, state), metrics=metrics)
 
-    def _coverage(self, model: Network, weights: Weights, batch: Batch) -> jax.Array:
+    def _coverage(self, model: Network, weights: Weights, batch: Batch) -> tuple[jax.Array, PyTree]:
+        """The loss, and the model's state after the noise-free pass over the second view."""
         # With noise in one view, each block must also cover that of the blocks before it, and the
         # scales can grow without end.
         noise_keys = keys.fold(batch.keys, 2) if self.reading == "paper" else None
-        features, scales = model.diffusion(weights, batch.views[:, 0], key=noise_keys, train=True)
-        augmented, _ = model.diffusion(weights, batch.views[:, 1], train=True)
+        first = model.diffusion(weights, batch.views[:, 0], key=noise_keys, train=True)
+        second = model.diffusion(weights, batch.views[:, 1], train=True)
         power = 2 if self.reading == "consistent" else 1
-        return coverage_loss(features, augmented, [scale**power for scale in scales])
+        variances = [scale**power for scale in first.scales]
+        return coverage_loss(first.features, second.features, variances), second.state
 
     def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         views = {"first": (0,), "second": (1,), "both": (0, 1)}[self.labelled]

@@ -15,7 +15,7 @@ from pdejax.models.imagenet_resnet import ImageNetResNet
 from pdejax.models.layers import ImageNetwork
 from pdejax.models.mlp import ResidualMLP
 from pdejax.models.model import Weights
-from pdejax.models.network import DIFFUSION, HEAD, KERNEL, OTHER, Features, Network
+from pdejax.models.network import DIFFUSION, HEAD, KERNEL, OTHER, Network, Watched
 from pdejax.models.noise import WATCHED
 from pdejax.models.preactivation import PreActResNet
 from pdejax.models.resnet import ResNet
@@ -96,13 +96,13 @@ class Builtin(Network):
 
     def diffusion(
         self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
-    ) -> Features:
+    ) -> Watched:
         t, train = self._times(x, None), train and not self.frozen
         _, seen = self._call(weights, self.to_raw(x), t, key, train, ["batch_stats", WATCHED])
         if WATCHED not in seen:
             return super().diffusion(weights, x)
         features, scales = zip(*seen[WATCHED]["blocks"], strict=True)
-        return list(features), list(scales)
+        return Watched(list(features), list(scales), seen.get("batch_stats", {}))
 
     def role(self, path: Path, leaf: jax.Array) -> str:
         if any(name.startswith("diffusion") for name in path):

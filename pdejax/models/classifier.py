@@ -17,7 +17,7 @@ from pdejax.data.facts import Origin
 from pdejax.data.tables.cells import is_frame
 from pdejax.data.tables.matching import read_features
 from pdejax.models.model import Weights
-from pdejax.models.network import Features, Network
+from pdejax.models.network import Network
 
 
 @functools.partial(
@@ -81,9 +81,9 @@ class Classifier:
         """For use inside a step: it takes a batch whole, in the network's units, without noise."""
         return jax.tree_util.Partial(Classifier._at_once, self)
 
-    def diffusion(self, x: AnyArray) -> Features:
+    def diffusion(self, x: AnyArray) -> tuple[list[jax.Array], list[jax.Array]]:
         """For PDE+: the features that reach each diffusion block, and its noise scale there."""
-        return self.network.diffusion(self.weights, self.network.to_units(self._checked(x)))
+        return self.network.diffusion(self.weights, self.network.to_units(self._checked(x)))[:2]
 
     def _at_once(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
         t = None if self.time is None else jnp.full(len(x), self.time, x.dtype)

@@ -17,7 +17,7 @@ from pdejax.kernels.foreign_convs import with_fast_convolutions
 from pdejax.models.adapters import Adapter
 from pdejax.models.diffusion import DiffusionBlock
 from pdejax.models.model import Weights
-from pdejax.models.network import DIFFUSION, HEAD, KERNEL, OTHER, Features, Network
+from pdejax.models.network import DIFFUSION, HEAD, KERNEL, OTHER, Network, Watched
 from pdejax.models.noise import Noise
 
 
@@ -70,17 +70,16 @@ class Foreign(Network):
 
     def diffusion(
         self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
-    ) -> Features:
+    ) -> Watched:
         if not self._diffuses:
             return super().diffusion(weights, x)
 
-        def watch(x: jax.Array) -> Features:
+        def watch(x: jax.Array) -> Watched:
             with diffusion_blocks(key, watch=True) as seen:
-                self._call(weights, x, None, None, train and not self.frozen)
-            return [block.features for block in seen], [block.scale for block in seen]
+                _, state = self._call(weights, x, None, None, train and not self.frozen)
+            return Watched([call.features for call in seen], [call.scale for call in seen], state)
 
-        features, scales = with_fast_convolutions(watch)(self.to_raw(x))
-        return features, scales
+        return Watched(*with_fast_convolutions(watch)(self.to_raw(x)))
 
     def with_noise(self, noise: Noise) -> Self:
         if noise.needs_blocks:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,13 @@ from pdejax.models.noise import Noise
 # coverage loss of PDE+ trains the diffusion.
 KERNEL, HEAD, DIFFUSION, OTHER = "kernel", "head", "diffusion", "other"
 
-Features = tuple[list[jax.Array], list[jax.Array]]
+
+class Watched(NamedTuple):
+    """The features that reach each diffusion block, its noise scale there, and the new state."""
+
+    features: list[jax.Array]
+    scales: list[jax.Array]
+    state: PyTree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,8 +107,8 @@ class Network(abc.ABC):
 
     def diffusion(
         self, weights: Weights, x: jax.Array, *, key: Any = None, train: bool = False
-    ) -> Features:
-        """The features that reach each diffusion block, and the noise scale that it gives them."""
+    ) -> Watched:
+        """One pass, as the diffusion blocks see it."""
         raise ValueError("This network has no learned diffusion; only PDE+ has.")
 
     def role(self, path: Path, leaf: jax.Array) -> str:

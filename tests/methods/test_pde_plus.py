@@ -3,9 +3,11 @@
 import dataclasses
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
@@ -59,6 +61,28 @@ def test_four_devices_give_one_devices_steps(method):
     arguments = trainer, state, data, jax.random.key(0), np.arange(24).reshape(3, 8), 3
     one, four = (run_steps(devices.mesh(count), *arguments) for count in (1, 4))
     chex.assert_trees_all_close(*jax.device_get((one, four)), atol=2e-5)
+
+
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        noisy, _ = pdejax.DiffusionBlock(smooth=False)(x)
+        return nn.BatchNorm(use_running_average=not train, momentum=0.0)(noisy)
+
+
+@pytest.mark.parametrize(("every", "shares"), [(1, [2 / 3, 2 / 3]), (2, [2 / 3, 1])])
+def test_in_the_papers_reading_a_third_of_the_statistics_are_free_of_noise(every, shares, key):
+    """The inputs are constant, so that all their variance is the block's noise of 0.1."""
+    settings = {"view": "jitter", "jitter_std": 1e-6, "coverage_learning_rate": 1e-9}
+    init, step = pdejax.trainer(
+        Normalised(), "pde_plus", optax.sgd(0.0), reading="paper", coverage_every=every, **settings
+    )
+    x, labels = jnp.zeros((4096, 2)), jnp.zeros(4096, int)
+    state, step = init(key, x), jax.jit(step)
+    for share in shares:
+        state, _ = step(state, x, labels, key)
+        variance = state.weights.state["batch_stats"]["BatchNorm_0"]["var"]
+        np.testing.assert_allclose(variance, share * 0.1**2, rtol=0.08)
 
 
 def test_training_finds_the_scale_of_the_views_and_predicts_either_way(tmp_path):

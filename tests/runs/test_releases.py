@@ -91,7 +91,9 @@ def case(record):
 
 
 @pytest.mark.parametrize("record", list(map(case, STEPS)))
-def test_three_steps_of_each_method_are_release_1s(record):
+def test_three_steps_of_each_method_are_release_1s(record, monkeypatch):
+    # In release 1, the running statistics of PDE+ never saw the authors' noise-free pass.
+    monkeypatch.setattr("pdejax.methods.pde_plus._NOISE_FREE_SHARE", 0.0)
     dataset = pdejax.load_dataset(FIXTURES / "format1" / "resnet_heat" / "images.npz")
     options = record["options"]
     # PGD takes signs, and the rounding of Winograd's algorithm turns some of them.
