@@ -3,7 +3,9 @@
     python -m experiments.corruptions --data=cifar10 --methods=natural,control,pde_plus
 
 `control` is PDE+ without diffusion: the same views, label smoothing and schedule. mCE is a ratio to
-the first row. Every row is its last checkpoint, and AugMix leaves out the four ops that overlap the
+the first row, and the last row's lead over the row before it gets a paired interval.
+
+Every row is its last checkpoint, and AugMix leaves out the four ops that overlap the
 corruptions, unless you give --all_ops. With --preset=paper every row has PDE+'s network and
 schedule; add --image_size=32 for Tiny-ImageNet. It resumes, and writes corruptions.md and .csv; the
 latter also has the training times, and the mean without the noise corruptions.
@@ -14,7 +16,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from experiments import published, records, rows
+import numpy as np
+
+from experiments import paired, published, records, rows
 from experiments.columns import without_noises
 from experiments.published import PDE_PLUS_COLUMNS as COLUMNS
 from pdejax._util import checks, options
@@ -22,7 +26,7 @@ from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.data import Dataset
 from pdejax.data.facts import DataFacts
-from pdejax.evaluation import corruption
+from pdejax.evaluation import corruption, scoring
 from pdejax.evaluation.corruption import Benchmark
 from pdejax.evaluation.sample import select
 from pdejax.reporting import corruption as report
@@ -78,13 +82,21 @@ def work(given: dict[str, Any]) -> None:
     sets = benchmark.sets(select(dataset, origin, len(dataset.class_names)), seed=0)
     folder, measured = Path(chosen.workdir).expanduser() / dataset.name, []
     recorder = records.Recorder(path, folder)
+    scores: dict[str, dict[str, list[np.ndarray]]] = {
+        name: {"Clean": [], "Corrupted": []} for name in names
+    }
 
     for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
         runs = [rows.train_row(name, configs[name], seed, dataset, folder) for name in names]
         evaluations = [RunEvaluation(run, dataset, num_draws=num_draws) for run in runs]
-        found = corruption.measure(evaluations, sets)
-        for name, evaluation, record in zip(names, evaluations, found, strict=True):
+        found, corrupted = [], paired.corruption_scores(evaluations, sets)
+        for name, evaluation, correct in zip(names, evaluations, corrupted, strict=True):
+            found.append(record := corruption.record_of(evaluation, sets, correct))
             evaluation.store(record)
+            scores[name]["Clean"].append(scoring.clean(evaluation.fn, evaluation.split)[0])
+            scores[name]["Corrupted"].append(
+                correct[np.isin(sets.names, record["averaged"])].mean((0, 1))
+            )
             figures.save(report.heat_map(record), evaluation.run.folder / "corruptions.png")
             ratios = corruption.against(record, found[0])
             cells = (
@@ -103,9 +115,23 @@ def work(given: dict[str, Any]) -> None:
     if any(published.pde_plus(name, dataset.benchmark or "") for name in names):
         about += " Published: ResNet-18 after 200 epochs, on the official files."
     table += f"\n\n{about}"
+    leads = []
+    if len(names) > 1:
+        lead, title = (
+            paired.lead(scores[names[-1]], scores[names[-2]]),
+            f"{names[-1]} − {names[-2]}",
+        )
+        leads.append({"Method": title, "Seed": chosen.first_seed} | lead)
+        gaps = [
+            f"{100 * lead[c]:+.1f} ± {100 * lead[f'Reach of {c}']:.1f} {c.lower()}"
+            for c in scores[names[0]]
+        ]
+        table += (
+            f"\n\n{title}: {', '.join(gaps)}. These are paired 95% intervals over the examples."
+        )
     tables.save(folder / "corruptions", table, measured)
     counts = {"Clean": len(evaluations[0].split), "Corrupted": sets.size}
-    recorder.save("corruptions", measured, caption, counts)
+    recorder.save("corruptions", measured + leads, caption, counts)
     print(f"{table}\n\nThe files are in {folder}.")
 
 

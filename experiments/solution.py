@@ -12,18 +12,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pdejax
 from experiments import records, rows
 from pdejax._util import checks, options
 from pdejax._util.options import option
-from pdejax.api.report import Report
 from pdejax.cli import flags, program, training_flags
-from pdejax.data import Dataset
+from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.equation import distances_to_solution
+from pdejax.evaluation.evaluation import Evaluation
 from pdejax.evaluation.times import SHARES_OF_TIME
+from pdejax.methods.evolution import Evolution
 from pdejax.reporting import tables
 from pdejax.robustness.suite import LEVELS
 from pdejax.robustness.threats import NORMS
-from pdejax.runs.folder import Run
+from pdejax.runs.evaluation import RunEvaluation
+from pdejax.runs.loading import restore
+
+COLUMNS = ("Clean", "Audited", "Agreement", "Distance")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,42 +36,40 @@ class Options:
     methods: tuple[str, ...] = option(("feynman_kac",), "The rows, as name:flag=value.")
     num_seeds: int = option(1, "Seeds for each method.", check=checks.count)
     first_seed: int = option(0, "The seeds count up from this one.", check=options.seed)
+    shares: tuple[float, ...] = option(SHARES_OF_TIME, "The times, as shares of the final time.")
     audit: str = option("adaptive", "The audit's level.", choices=tuple(LEVELS))
-    num_examples: int = option(1000, "Examples to attack and to certify.", check=checks.count)
+    num_examples: int = option(
+        1000, "Examples to attack, to sample the solution at, and to certify.", check=checks.count
+    )
     audit_norm: str = option("linf", "The norm of the audit's ball.", choices=NORMS)
     audit_epsilon: float | None = option(None, "Its radius; by default the data's usual one.")
     certify: bool = option(False, "Also certify the smoothed base network at that ℓ2 radius.")
 
-
-def at_each_time(report: Report) -> Iterator[tuple[float, dict[str, float]]]:
-    timed = {
-        (m["kind"], m["settings"]["time"]): m
-        for m in report.measurements
-        if "time" in m["settings"]
-    }
-    for time in sorted({time for _, time in timed}):
-        clean, audited, solution = (timed[kind, time] for kind in ("clean", "audit", "solution"))
-        accuracies = {"Clean": clean["accuracy"], "Audited": audited["accuracy"]}
-        yield (
-            time,
-            accuracies | {"Agreement": solution["agreement"], "Distance": solution["distance"]},
-        )
+    @property
+    def attack(self) -> Attack:
+        return Attack(self.audit_epsilon, self.audit_norm, num_examples=self.num_examples)
 
 
-def certified(run: Run, dataset: Dataset, chosen: Options) -> dict[str, float]:
-    flat = run.config.flat()
-    report = pdejax.evaluate(
-        pdejax.load_model(run.folder, stage="base"),
-        dataset,
-        audit="none",
-        num_examples=1,
-        num_certified=chosen.num_examples,
-        noise_std=(2 * flat["diffusion"] * flat["final_time"]) ** 0.5,
-        radius=chosen.audit_epsilon,
-        units=flat["units"],
+def measure(evaluation: RunEvaluation, chosen: Options) -> Iterator[tuple[str, dict[str, float]]]:
+    """A name and the figures for each time, and then for the smoothed base network."""
+    config, base = evaluation.run.config, restore(evaluation.run, "base")
+    assert isinstance(config.method, Evolution)
+    solutions = distances_to_solution(
+        evaluation, config.method, base, chosen.shares, chosen.num_examples
     )
-    (found,) = (m for m in report.measurements if m["kind"] == "certified")
-    return {"Certified": found["accuracy"], "Votes": found["mean_samples"]}
+    for solution in solutions:
+        then = evaluation.at_time(time := solution["settings"]["time"])
+        figures = then.clean()["accuracy"], then.accuracy(chosen.attack, chosen.audit)
+        cells = (*figures, solution["agreement"], solution["distance"])
+        more = {"Solution": solution["accuracy"], "Base distance": solution["base_distance"]}
+        yield f"t = {time:g}", dict(zip(COLUMNS, cells, strict=True)) | more
+    if chosen.certify:
+        noise_std = (2 * config.flat()["diffusion"] * config.flat()["final_time"]) ** 0.5
+        smoothed = Evaluation(base, evaluation.sample, origin=base.origin)
+        wanted = Certification(noise_std, chosen.audit_epsilon, num_certified=chosen.num_examples)
+        smoothed.certify(wanted, config.units)
+        (found,) = smoothed.found
+        yield "smoothed base", {"Certified": found["accuracy"], "Votes": found["mean_samples"]}
 
 
 def work(given: dict[str, Any]) -> None:
@@ -75,47 +77,41 @@ def work(given: dict[str, Any]) -> None:
     chosen: Options = flags.take(Options, given)
     if chosen.certify and (chosen.audit_norm != "l2" or chosen.audit_epsilon is None):
         raise ValueError("--certify needs --audit_norm=l2 and an --audit_epsilon.")
+    if not chosen.shares or not all(0 <= share <= 1 for share in chosen.shares):
+        raise ValueError(f"--shares must be numbers from 0 to 1, got {chosen.shares}.")
     folder = Path(chosen.workdir).expanduser()
-    recorder, found, certificates = records.Recorder(given.pop("record", None), folder), [], []
-    attack = {"audit": chosen.audit, "num_examples": chosen.num_examples}
-    ball = {"norm": chosen.audit_norm, "epsilon": chosen.audit_epsilon}
+    recorder, found = records.Recorder(given.pop("record", None), folder), []
     for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
         settings = ({"data_seed": seed} if given["data"] == "moons" else {}) | given
         dataset = program.open_data(settings)
         configs = rows.configure(dataset, list(chosen.methods), settings)
         if timeless := [row for row, config in configs.items() if not config.has_base]:
-            raise ValueError(
-                f"{timeless[0]} trains no network with a time; drop it from --methods."
-            )
+            raise ValueError(f"{timeless[0]} has no time input; drop it from --methods.")
         for row, config in configs.items():
-            run = rows.train_row(row, config, seed, dataset, folder)
-            times = [share * config.flat()["final_time"] for share in SHARES_OF_TIME]
-            report = pdejax.evaluate(
-                run.folder, dataset, times=times, solution=True, **attack, **ball
-            )
-            minutes = {"Minutes": rows.cost(run)["Minutes"]}
-            for time, figures in at_each_time(report):
-                found.append({"Model": f"{row}, t = {time:g}", "Seed": seed} | figures | minutes)
-            if chosen.certify:
-                name = {"Model": f"{row}, smoothed base", "Seed": seed}
-                certificates.append(name | certified(run, dataset, chosen))
+            run = rows.train_row(row, config, seed, dataset, folder / dataset.name)
+            evaluation, minutes = RunEvaluation(run, dataset), rows.cost(run)["Minutes"]
+            for name, figures in measure(evaluation, chosen):
+                found.append(
+                    {"Model": f"{row}, {name}", "Seed": seed, **figures, "Minutes": minutes}
+                )
 
-    counts = {"Clean": len(report.labels), "Audited": len(report.attacked)}
+    size = len(evaluation.split)
+    counts = {"Clean": size, "Audited": min(size, chosen.num_examples)}
     caption = (
-        f"Accuracy in percent on {counts['Clean']:,} {report.split} examples, and the "
-        f"{chosen.audit} audit at {tables.ball(report.norm, report.epsilon, report.units)} on "
-        f"{counts['Audited']:,}. Distance (times 100) and agreement are on the first 200."
+        f"Accuracy in percent on {size:,} {evaluation.split_name} examples; the {chosen.audit} "
+        f"audit at {tables.ball_in(chosen.attack.describe(dataset))}, the agreement and the "
+        f"distance (times 100) on {counts['Audited']:,}."
     )
-    titles = {title: title for title in ("Clean", "Audited", "Agreement", "Distance")}
-    table = f"{tables.summary(found, 'Model', titles)}\n\n{caption}"
-    for line in certificates:
+    timed = [line for line in found if "Distance" in line]
+    table = f"{tables.summary(timed, 'Model', {title: title for title in COLUMNS})}\n\n{caption}"
+    for line in (line for line in found if "Certified" in line):
         table += (
             "\n{Model}, seed {Seed}: {Certified:.1%} certified, in {Votes:,.0f} votes each.".format(
                 **line
             )
         )
-    tables.save(folder / "results", table, found)
-    recorder.save("solution", found + certificates, caption, counts)
+    tables.save(folder / dataset.name / "results", table, timed)
+    recorder.save("solution", found, caption, counts)
     print(table)
 
 

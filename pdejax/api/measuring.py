@@ -109,4 +109,4 @@ def _solution(evaluation: Evaluation) -> list[Measurement]:
             f"--method={config.flat()['method']} trains no equation; leave out --solution."
         )
     base = restore(evaluation.run, "base")
-    return distances_to_solution(evaluation, config.method, evaluation.fn, base)
+    return distances_to_solution(evaluation, config.method, base)

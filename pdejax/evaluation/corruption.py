@@ -55,21 +55,26 @@ class Benchmark:
 
 def measure(evaluations: Sequence[Evaluation], sets: CorruptedSets) -> list[Measurement]:
     """Each run's record. A set is made once for all runs, and none that has it stored is redone."""
-    settings = {**sets.settings, "names": list(sets.names)}
-    found = [each.stored("corruption", sets.size, **settings) for each in evaluations]
-    correct: dict[int, list[np.ndarray]] = {i: [] for i, old in enumerate(found) if old is None}
-    if correct:
-        with progress_bar("corruptions", len(sets.names) * len(SEVERITIES), "set") as bar:
-            for name in sets.names:
-                for severity in SEVERITIES:
-                    for examples in sets.blocks(name, severity):
-                        for index, rows in correct.items():
-                            rows.append(scoring.clean(evaluations[index].fn, examples)[0])
-                    bar.update()
-    return [
-        old or _record(evaluations[i], sets, np.concatenate(correct[i]), settings)
-        for i, old in enumerate(found)
-    ]
+    found = [each.stored("corruption", sets.size, **_settings(sets)) for each in evaluations]
+    missing = [each for each, old in zip(evaluations, found, strict=True) if old is None]
+    scores = iter(score(missing, sets))
+    pairs = zip(evaluations, found, strict=True)
+    return [old or record_of(each, sets, next(scores)) for each, old in pairs]
+
+
+def score(evaluations: Sequence[Evaluation], sets: CorruptedSets) -> list[np.ndarray]:
+    """For each run, whether it is right, as `[corruptions, severities, examples]`."""
+    if not evaluations:
+        return []
+    correct: list[list[np.ndarray]] = [[] for _ in evaluations]
+    with progress_bar("corruptions", len(sets.names) * len(SEVERITIES), "set") as bar:
+        for name in sets.names:
+            for severity in SEVERITIES:
+                for examples in sets.blocks(name, severity):
+                    for each, rows in zip(evaluations, correct, strict=True):
+                        rows.append(scoring.clean(each.fn, examples)[0])
+                bar.update()
+    return [np.concatenate(rows).reshape(len(sets.names), len(SEVERITIES), -1) for rows in correct]
 
 
 def against(found: Measurement, baseline: Measurement) -> dict[str, float | None]:
@@ -86,17 +91,19 @@ def against(found: Measurement, baseline: Measurement) -> dict[str, float | None
     }
 
 
-def _record(
-    evaluation: Evaluation, sets: CorruptedSets, correct: np.ndarray, settings: dict[str, Any]
-) -> Measurement:
-    correct = correct.reshape(len(sets.names), len(SEVERITIES), -1)
+def _settings(sets: CorruptedSets) -> dict[str, Any]:
+    return {**sets.settings, "names": list(sets.names)}
+
+
+def record_of(evaluation: Evaluation, sets: CorruptedSets, correct: np.ndarray) -> Measurement:
+    """The record of what `score` gave."""
     averaged = [name for name in sets.names if name in BENCHMARK] or list(sets.names)
     counted = correct[[sets.names.index(name) for name in averaged]]
     record = measurement(
         "corruption",
         evaluation.split_name,
         counted.mean((0, 1)),
-        **settings,
+        **_settings(sets),
         **evaluation.model_settings,
     )
     return record | {

@@ -1,6 +1,7 @@
 """Does a trained network solve its equation? Its distance from the sampled solution."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,13 +18,19 @@ from pdejax.models.classifier import Classifier
 from pdejax.pde.probes import Estimate
 from pdejax.pde.solution import feynman_kac, solution_distance
 
-_NUM_EXAMPLES, _NUM_SAMPLES = 200, 200
+_NUM_SAMPLES = 200
 
 
 def distances_to_solution(
-    evaluation: Evaluation, method: Evolution, trained: Classifier, base: Classifier
+    evaluation: Evaluation,
+    method: Evolution,
+    base: Classifier,
+    shares: Sequence[float] = SHARES_OF_TIME,
+    num_examples: int = 200,
 ) -> list[Measurement]:
-    """For several t: `g(·, t)`, and the base network for scale, against `T_t` of the base."""
+    """At these shares of T: `g(·, t)`, and the base network for scale, against the solution."""
+    trained = evaluation.fn
+    assert isinstance(trained, Classifier)
     if getattr(method, "output", None) == "logits":
         raise ValueError("--solution compares probabilities; this run's equation is on logits.")
     if evaluation.sample.trained_on is None:
@@ -32,12 +39,12 @@ def distances_to_solution(
     prepared = method.prepare(in_units(evaluation.sample.trained_on, sizes))
     equation, final_time = prepared.equation(base.network.input_shape), trained.network.final_time
     assert final_time is not None
-    seed, examples = evaluation.seed, evaluation.split[:_NUM_EXAMPLES]
+    seed, examples = evaluation.seed, evaluation.split[:num_examples]
     x, row_keys = as_float(examples.inputs), jax.random.split(jax.random.key(seed), len(examples))
     per_device = chunking.choose_size(None, len(x), x[0].size)
 
     found = []
-    for time in (share * final_time for share in SHARES_OF_TIME):
+    for time in (share * final_time for share in shares):
         with progress_bar(f"solution at t = {time:g}", len(x), "example", leave=False) as bar:
             solution = devices.run_in_batches(
                 _solve,

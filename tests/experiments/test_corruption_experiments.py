@@ -2,15 +2,16 @@
 
 import csv
 import json
+import re
 
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import pdejax
-from experiments import columns, corruptions, coverage, published, transfer
+from experiments import columns, corruptions, coverage, paired, published, transfer
 from pdejax.cli import main, program
-from pdejax.evaluation import corruption
 
 SMALL = ["--model=mlp", "--image_size=8", "--batch_size=20", "--group_size=5", "--epochs=10"]
 SMALL += ["--optimizer=adam", "--learning_rate=0.003"]
@@ -42,9 +43,21 @@ def test_the_table_has_the_control_and_the_published_figures_and_resumes(table, 
     assert 0 < float(found[0]["Corrupted, no noises"]) != float(found[0]["Corrupted"])
     text = (folder / "corruptions.md").read_text(encoding="utf-8")
     assert all(part in text for part in ("not the official files", "Published", "48.07"))
-    monkeypatch.setattr(corruption, "_record", None)
+    lead = 100 * (float(found[2]["Corrupted"]) - float(found[1]["Corrupted"]))
+    assert re.search(rf"pde_plus − control: .* clean, \{lead:+.1f} ± ", text)
+    monkeypatch.setattr("pdejax.data.corrupted.Generated.blocks", None)
     assert run(corruptions, *arguments) == 0
     assert rows(folder / "corruptions.csv") == found
+
+
+def test_a_lead_has_the_interval_of_a_paired_t_test():
+    rng = np.random.default_rng(0)
+    ease = rng.random(2000)  # Hard examples are hard for both, which pairing takes out.
+    ours, theirs = ([ease + 0.1 * rng.normal(size=2000) < p for _ in "ab"] for p in (0.8, 0.78))
+    found = paired.lead({"Clean": ours}, {"Clean": theirs})
+    expected = stats.ttest_rel(np.mean(ours, 0), np.mean(theirs, 0)).confidence_interval()
+    ends = found["Clean"] + found["Reach of Clean"] * np.array([-1, 1])
+    np.testing.assert_allclose(ends, expected, atol=1e-5)
 
 
 def test_the_mean_without_noises_also_leaves_out_the_extras():
