@@ -70,7 +70,9 @@ class FeynmanKac(Evolution):
     def defaults(cls, context: Context) -> dict[str, Any]:
         if context.images:
             return {}
-        return {"diffusion": 0.1, "spread": 0.15, "base_noise_share": 0.0, "num_paths": 4}
+        # The solution keeps the faults of its base network, so that one must not overfit.
+        base = {"base_noise_share": 1 / 3, "base_epochs": 100}
+        return base | {"diffusion": 0.1, "spread": 0.15, "num_paths": 4, "learning_rate": 3e-3}
 
     def base_method(self) -> Method:
         noise_std = self.base_noise_share * (2 * self.diffusion * self.final_time) ** 0.5

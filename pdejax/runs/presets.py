@@ -20,7 +20,7 @@ from pdejax.runs.config import ARRAYS, OPTIONS, PRESETS, Config, describe
 from pdejax.runs.folder import Run
 from pdejax.training.stage import OPTIMIZERS, Stage, class_weights
 
-# By flag name. A method's own `defaults` go on top, for its own stage.
+# By flag name. A method's own `defaults` go on top.
 # docs/results.md gives the running time and the accuracy of each.
 _VECTORS = {
     "model": "mlp",
@@ -91,8 +91,8 @@ def make_config(
     values = _resolved(_stage_values(values, given, context), dataset)
     # The folder keeps the choice that was made, so that a resumed run makes the same.
     values["streaming"] = "always" if dataset.is_streamed else "needed"
-    base_given = {k.removeprefix("base_"): v for k, v in given.items() if k.startswith("base_")}
-    base = _stage_values(shared | Natural.defaults(context), base_given, context)
+    base_preset = shared | Natural.defaults(context) | _of_base(kind.defaults(context))
+    base = _stage_values(base_preset, _of_base(given), context)
     trains_base = needs_base and values.get("base_run") is None
     if isinstance(method, Method):  # An instance has its own values, which no preset changes.
         made = with_options(method, **options.pick(kind, given))
@@ -118,6 +118,10 @@ def is_fine_tuning(init: Any) -> bool:
     """Whether `init` names pretrained weights, or a run that goes back to such weights."""
     run = None if not init or is_pretrained(init) else Run.find(init)
     return is_fine_tuning(run.config.init or run.config.base_run) if run else is_pretrained(init)
+
+
+def _of_base(values: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix("base_"): v for k, v in values.items() if k.startswith("base_")}
 
 
 def _shared(context: Context) -> dict[str, Any]:
