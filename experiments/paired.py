@@ -41,7 +41,7 @@ def lead(ours: Scores, theirs: Scores) -> dict[str, float]:
     The interval is over the examples, for the mean of these seeds. It leaves out how another seed
     would differ.
     """
-    found = {}
+    found: dict[str, float] = {}
     for column in ours:
         gaps = np.mean(ours[column], 0) - np.mean(theirs[column], 0)
         reach = 1.96 * gaps.std(ddof=1) / len(gaps) ** 0.5 if len(gaps) > 1 else 1.0

@@ -21,7 +21,7 @@ from pdejax.reporting import figures, sweeps, tables
 
 ROOT = Path(__file__).resolve().parents[1]
 
-_AS_THEY_ARE = ("Minutes", "Hours", "Block")  # All other columns are fractions.
+_AS_THEY_ARE = ("Minutes", "Hours", "Block", "Votes")  # All other columns are fractions.
 
 
 @dataclasses.dataclass

@@ -91,9 +91,8 @@ def work(given: dict[str, Any]) -> None:
             run = rows.train_row(row, config, seed, dataset, folder / dataset.name)
             evaluation, minutes = RunEvaluation(run, dataset), rows.cost(run)["Minutes"]
             for name, figures in measure(evaluation, chosen):
-                found.append(
-                    {"Model": f"{row}, {name}", "Seed": seed, **figures, "Minutes": minutes}
-                )
+                head = {"Model": f"{row}, {name}", "Seed": seed}
+                found.append(head | figures | {"Minutes": minutes})
 
     size = len(evaluation.split)
     counts = {"Clean": size, "Audited": min(size, chosen.num_examples)}
@@ -105,11 +104,8 @@ def work(given: dict[str, Any]) -> None:
     timed = [line for line in found if "Distance" in line]
     table = f"{tables.summary(timed, 'Model', {title: title for title in COLUMNS})}\n\n{caption}"
     for line in (line for line in found if "Certified" in line):
-        table += (
-            "\n{Model}, seed {Seed}: {Certified:.1%} certified, in {Votes:,.0f} votes each.".format(
-                **line
-            )
-        )
+        table += f"\n{line['Model']}, seed {line['Seed']}: {line['Certified']:.1%} certified, "
+        table += f"in {line['Votes']:,.0f} votes each."
     tables.save(folder / dataset.name / "results", table, timed)
     recorder.save("solution", found, caption, counts)
     print(table)

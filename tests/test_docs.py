@@ -65,6 +65,15 @@ def test_the_diffusion_block_trains_in_a_network_of_ones_own():
     assert found["losses"][-1] < 0.7 * found["losses"][0]
 
 
+def test_the_regression_learns_a_rotating_flow():
+    names = run_examples("docs/solution.md")
+    unmoved = jax.nn.softmax(names["base_fn"](names["x"]))
+    learned, base = (
+        pdejax.solution_distance(p, names["solution"]) for p in (names["learned"], unmoved)
+    )
+    assert learned.distance < 0.06 and base.distance > 0.2
+
+
 def test_a_radius_for_each_feature_and_the_nearest_error():
     names = run_examples("docs/robustness.md")
     assert names["found"].robust.all()
@@ -121,10 +130,15 @@ def test_every_export_method_and_flag_is_documented():
         for group in command.FLAGS.values()
         for flag in group
     }
-    missing = {
-        name for name in names if not re.search(rf"--(no)?{name.removeprefix('base_')}\b", manual)
-    }
-    assert missing <= {"base_run"}
+    stems = {name.removeprefix("base_") for name in names}
+    assert {stem for stem in stems if not re.search(rf"--(no|base_)?{stem}\b", manual)} == set()
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
+def test_a_notebook_stores_no_warning_and_no_error(path):
+    cells = nbformat.reads(text(path), as_version=4).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert [o for o in outputs if o.get("name") == "stderr" or o.output_type == "error"] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

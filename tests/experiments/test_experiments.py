@@ -3,7 +3,7 @@ import csv
 import pytest
 
 import pdejax
-from experiments import cifar, compare, half_moon, results, theory
+from experiments import cifar, compare, half_moon, results, solution, theory
 from experiments.rows import cost
 from pdejax.cli import program
 from pdejax.runs.folder import Run
@@ -43,6 +43,41 @@ def test_half_moon(tmp_path, capsys):
     figures = {path.stem for path in tmp_path.glob("*.png")}
     assert figures == {"comparison", "figure1", "figure2", "figure3"}
     assert (tmp_path / "results.md").read_text(encoding="utf-8") in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_solution_stands_beside_the_certificate_of_its_base(tmp_path):
+    small = [
+        "--data=moons",
+        "--epochs=150",
+        "--base_epochs=40",
+        "--num_examples=50",
+        "--shares=0,1",
+    ]
+    ball = ["--audit=quick", "--audit_norm=l2", "--audit_epsilon=0.2", "--certify"]
+    record = tmp_path / "record.jsonl"
+    assert run(solution, *small, *ball, f"--workdir={tmp_path}", f"--record={record}") == 0
+    mean = results.Records(record).mean
+    assert mean("feynman_kac, t = 0", "Base distance") < 0.1
+    assert mean("feynman_kac, t = 1", "Distance") < mean("feynman_kac, t = 1", "Base distance") / 2
+    assert (
+        50
+        < mean("feynman_kac, smoothed base", "Certified")
+        < mean("feynman_kac, t = 1", "Solution")
+    )
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--methods=drift", "no time input"),
+        ("--certify", "needs --audit_norm"),
+        ("--shares=2", "0 to 1"),
+    ],
+)
+def test_the_solution_experiment_names_a_mistake(flag, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        run(solution, "--data=moons", flag, f"--workdir={tmp_path}")
 
 
 def test_half_moon_refuses_a_second_row_of_one_name(tmp_path):
