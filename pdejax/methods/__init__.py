@@ -21,6 +21,7 @@ from pdejax.methods.pde_plus import PdePlus
 from pdejax.methods.shake_shake import ShakeShake
 from pdejax.methods.smoothing import Smoothing
 from pdejax.methods.stochastic_depth import StochasticDepth
+from pdejax.methods.trades import Trades
 
 METHODS: dict[str, type[Method]] = {
     "natural": Natural,
@@ -36,6 +37,7 @@ METHODS: dict[str, type[Method]] = {
     "gradient_penalty": GradientPenalty,
     "fgsm": Fgsm,
     "pgd": Pgd,
+    "trades": Trades,
     "gaussian": Gaussian,
     "augmix": AugMix,
     "autoaugment": AutoAugment,

@@ -42,3 +42,14 @@ def test_without_a_velocity_or_a_weight_it_is_natural_training(key):
     for method in (Drift(weight=0.0), Drift(epsilon=0.0)):
         chex.assert_trees_all_close(gradient(method), expected, atol=2e-3)
     assert abs(gradient(Drift())["stem"]["kernel"] - expected["stem"]["kernel"]).max() > 0.02
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
+def test_trades_finds_the_largest_divergence_of_a_linear_model(norm, key):
+    """On the boundary, moving the gap of the logits by δ gives a divergence of log cosh(δ / 2)."""
+    w = np.asarray(normal(0, 3, 2))
+    batch = Batch(jnp.zeros((40, 3)), jnp.zeros(40, int), jax.random.split(key, 40), None)
+    found = METHODS["trades"](6.0, 0.3, norm).loss(Linear(), Weights(w, {}), batch)
+    gap = 0.3 * np.linalg.norm(w[:, 1] - w[:, 0], {"linf": 1, "l2": 2, "l1": np.inf}[norm])
+    assert found.metrics["residual"] == approx(np.log(np.cosh(gap / 2)), rel=0.01)
+    assert found.loss == approx(np.log(2) + 6 * found.metrics["residual"], rel=1e-5)
