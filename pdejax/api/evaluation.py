@@ -61,10 +61,11 @@ def evaluate(
         **options: The flags of `pdejax evaluate`, by name, such as `epsilon=8 / 255`,
             `audit="standard"`, `split="test"` or `output="results"`.
 
-    >>> x, y = np.array([[0.9, 0.1], [0.45, 0.55], [0.2, 0.8]]), np.array([0, 1, 1])
-    >>> found = evaluate(lambda x: 5 * x, (x, y), epsilon=0.1)
-    >>> found.clean_accuracy, found.robust.tolist()
-    (1.0, [True, False, True])
+    Examples:
+        >>> x, y = np.array([[0.9, 0.1], [0.45, 0.55], [0.2, 0.8]]), np.array([0, 1, 1])
+        >>> found = evaluate(lambda x: 5 * x, (x, y), epsilon=0.1)
+        >>> found.clean_accuracy, found.robust.tolist()
+        (1.0, [True, False, True])
     """
     _options.refuse_unknown(options, OPTIONS, "evaluate")
     implied: dict[str, Any] = {"certify": bool(_options.pick(Certification, options))}

@@ -81,9 +81,10 @@ def train(
         tensorboard: Whether to log for TensorBoard too, in the `workdir`.
         **options: The flags of `pdejax train`, by name, such as `epochs=10` or `epsilon=8 / 255`.
 
-    >>> trained = train("moons", method="drift", epochs=20, progress=False)
-    >>> trained.classifier([[0.0, 1.0], [1.0, -0.5]]).argmax(1).tolist()
-    [0, 1]
+    Examples:
+        >>> trained = train("moons", method="drift", epochs=20, progress=False)
+        >>> trained.classifier([[0.0, 1.0], [1.0, -0.5]]).argmax(1).tolist()
+        [0, 1]
     """
     _options.refuse_unknown(options, OPTIONS, "train")
     kind_of(method)

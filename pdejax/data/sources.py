@@ -86,8 +86,9 @@ def load_dataset(
         For a table, `print(dataset.encoding)` says what each column became.
         Streamed inputs stay on disk: choose rows of them, and read those with `np.asarray`.
 
-    >>> load_dataset("moons").train.inputs.shape
-    (500, 2)
+    Examples:
+        >>> load_dataset("moons").train.inputs.shape
+        (500, 2)
     """
     options.seed("seed", seed)
     columns: dict[str, Any] = {

@@ -68,12 +68,14 @@ class Method(abc.ABC):
     A subclass may be a dataclass or a plain class. It is a pytree: its arrays are traced, and its
     other attributes are constants of the compiled step.
 
-    >>> class Noisier(Method):
-    ...     def loss(self, model, weights, batch):
-    ...         noise = jax.vmap(lambda key: jax.random.normal(key, batch.x.shape[1:]))(batch.keys)
-    ...         x = batch.x + 0.1 * batch.progress * noise
-    ...         logits, state = model.apply(*weights, x, key=batch.keys, train=True)
-    ...         return batch.cross_entropy(logits).mean(), logits, state
+    Examples:
+        >>> class Noisier(Method):
+        ...     def loss(self, model, weights, batch):
+        ...         shape = batch.x.shape[1:]
+        ...         noise = jax.vmap(lambda key: jax.random.normal(key, shape))(batch.keys)
+        ...         x = batch.x + 0.1 * batch.progress * noise
+        ...         logits, state = model.apply(*weights, x, key=batch.keys, train=True)
+        ...         return batch.cross_entropy(logits).mean(), logits, state
     """
 
     # Whether it needs images in [0, 1].

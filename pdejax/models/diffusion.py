@@ -32,11 +32,12 @@ class DiffusionBlock(nn.Module):
         axis_name: The mapped axis over which to average them, if any.
         tuned: Whether a CPU takes the tuned convolution in the "paper" kind.
 
-    >>> h, key = jax.numpy.ones((2, 8, 8, 16)), jax.random.key(0)
-    >>> block = DiffusionBlock()
-    >>> noisy, scale = block.apply(block.init(key, h), h, key=key)
-    >>> print(f"{scale.mean():.2f} {(noisy - h).std():.2f}")
-    0.10 0.10
+    Examples:
+        >>> h, key = jax.numpy.ones((2, 8, 8, 16)), jax.random.key(0)
+        >>> block = DiffusionBlock()
+        >>> noisy, scale = block.apply(block.init(key, h), h, key=key)
+        >>> print(f"{scale.mean():.2f} {(noisy - h).std():.2f}")
+        0.10 0.10
     """
 
     kind: str = "light"

@@ -34,8 +34,9 @@ class Model:
     - `key`: one random key, for dropout.
     - `t`: the `[B]` times, for the heat methods. A model without `t` is given a time input.
 
-    >>> import jax.numpy as jnp
-    >>> linear = Model(lambda key, x: jnp.zeros((x.shape[1], 2)), lambda w, x: x @ w)
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> linear = Model(lambda key, x: jnp.zeros((x.shape[1], 2)), lambda w, x: x @ w)
     """
 
     init: Callable[..., Any]

@@ -25,8 +25,9 @@ def coverage_loss(
             that a `DiffusionBlock` returns.
         min_variance: The floor of v, so that a variance of zero gives no NaN.
 
-    >>> float(coverage_loss(jnp.zeros(3), jnp.full(3, 2.0), 1.0))
-    2.0
+    Examples:
+        >>> float(coverage_loss(jnp.zeros(3), jnp.full(3, 2.0), 1.0))
+        2.0
     """
     checks.positive("min_variance", min_variance)
     structure: Any = jax.tree.structure(features)

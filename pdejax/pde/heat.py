@@ -65,13 +65,14 @@ def heat_loss(
         `jax.random.split(key, B)` with the batch, and no draw depends on the device count.
         `aux` has `.initial`, `.terminal`, `.residual`, `.logits` (of `g(x, T)`) and `.state`.
 
-    >>> import jax.numpy as jnp
-    >>> apply_fn = lambda w, x, t: x @ w
-    >>> loss_fn = heat_loss(apply_fn, weight=0.1, diffusion=0.1)
-    >>> x, labels, base_probs = jnp.eye(2), jnp.arange(2), jnp.eye(2)
-    >>> loss, aux = loss_fn(jnp.zeros((2, 2)), x, labels, base_probs, key=jax.random.key(0))
-    >>> print(f"{aux.initial:.3f} {aux.terminal:.3f} {aux.residual:.3f}")
-    0.693 0.693 0.000
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> apply_fn = lambda w, x, t: x @ w
+        >>> loss_fn = heat_loss(apply_fn, weight=0.1, diffusion=0.1)
+        >>> x, labels, base_probs = jnp.eye(2), jnp.arange(2), jnp.eye(2)
+        >>> loss, aux = loss_fn(jnp.zeros((2, 2)), x, labels, base_probs, key=jax.random.key(0))
+        >>> print(f"{aux.initial:.3f} {aux.terminal:.3f} {aux.residual:.3f}")
+        0.693 0.693 0.000
     """
     checks.non_negative("diffusion", diffusion)
     return convection_diffusion_loss(

@@ -34,8 +34,9 @@ def exact_laplacian(fn: BatchedFn, x: AnyArray, *, chunk_size: int | None = None
     Returns:
         The `[B, C]` Laplacians.
 
-    >>> exact_laplacian(lambda x: (x**2).sum(1, keepdims=True), jnp.ones((1, 3))).tolist()
-    [[6.0]]
+    Examples:
+        >>> exact_laplacian(lambda x: (x**2).sum(1, keepdims=True), jnp.ones((1, 3))).tolist()
+        [[6.0]]
     """
     return exact_operator(fn, x, diffusion=1.0, chunk_size=chunk_size)
 
@@ -45,8 +46,9 @@ def hessian_laplacian(fn: BatchedFn, x: AnyArray) -> jax.Array:
 
     It holds `B · C · d²` numbers, and refuses more than 2²⁸ of them.
 
-    >>> hessian_laplacian(lambda x: (x**2).sum(1, keepdims=True), jnp.ones((1, 3))).tolist()
-    [[6.0]]
+    Examples:
+        >>> hessian_laplacian(lambda x: (x**2).sum(1, keepdims=True), jnp.ones((1, 3))).tolist()
+        [[6.0]]
     """
     points = checks.inputs(x)
     size = math.prod(points.shape[1:])
@@ -89,10 +91,12 @@ def stochastic_laplacian(
     Returns:
         The `[B, C]` estimates; with `return_error`, an `Estimate` of them.
 
-    >>> fn = lambda x: (x**2).sum(1, keepdims=True)
-    >>> key = jax.random.key(0)
-    >>> stochastic_laplacian(fn, jnp.ones((1, 3)), key=key, step=0.5, probe="rademacher").tolist()
-    [[6.0]]
+    Examples:
+        >>> fn = lambda x: (x**2).sum(1, keepdims=True)
+        >>> key = jax.random.key(0)
+        >>> x = jnp.ones((1, 3))
+        >>> stochastic_laplacian(fn, x, key=key, step=0.5, probe="rademacher").tolist()
+        [[6.0]]
     """
     return stochastic_operator(
         fn,
@@ -122,9 +126,10 @@ def hutchinson_laplacian(
     It is the limit of `stochastic_laplacian` as h goes to 0, and takes the same arguments
     but `step`. It is unbiased for `exact_laplacian` and, like it, does not see kinks.
 
-    >>> fn = lambda x: (x**2).sum(1, keepdims=True)
-    >>> hutchinson_laplacian(fn, jnp.ones((1, 3)), key=jax.random.key(0)).tolist()
-    [[6.0]]
+    Examples:
+        >>> fn = lambda x: (x**2).sum(1, keepdims=True)
+        >>> hutchinson_laplacian(fn, jnp.ones((1, 3)), key=jax.random.key(0)).tolist()
+        [[6.0]]
     """
     points = checks.inputs(x)
     checks.count("num_probes", num_probes)

@@ -82,11 +82,13 @@ def convection_diffusion_loss(
 
     The other arguments and the result are those of `heat_loss`.
 
-    >>> drifting = lambda _, x, t: x + t[:, None]  # It solves the equation with v = (1, 1).
-    >>> loss_fn = convection_diffusion_loss(drifting, weight=1, velocity=[1, 1], output="logits")
-    >>> _, aux = loss_fn(None, jnp.eye(2), jnp.arange(2), jnp.eye(2), key=jax.random.key(0))
-    >>> float(aux.residual)
-    0.0
+    Examples:
+        >>> drifting = lambda _, x, t: x + t[:, None]  # It solves the equation with v = (1, 1).
+        >>> equation = {"velocity": [1, 1], "output": "logits"}
+        >>> loss_fn = convection_diffusion_loss(drifting, weight=1, **equation)
+        >>> _, aux = loss_fn(None, jnp.eye(2), jnp.arange(2), jnp.eye(2), key=jax.random.key(0))
+        >>> float(aux.residual)
+        0.0
     """
     coefficients, sample = (
         Coefficients(diffusion, diffusion_factor, velocity),

@@ -46,9 +46,10 @@ def exact_operator(
     Returns:
         The `[B, C]` values.
 
-    >>> fn, x = lambda x: x[:, :1] * x[:, 1:], jnp.array([[1.0, 2.0]])
-    >>> exact_operator(fn, x, diffusion_factor=jnp.ones((2, 1)), velocity=[3.0, 0.0]).tolist()
-    [[8.0]]
+    Examples:
+        >>> fn, x = lambda x: x[:, :1] * x[:, 1:], jnp.array([[1.0, 2.0]])
+        >>> exact_operator(fn, x, diffusion_factor=jnp.ones((2, 1)), velocity=[3.0, 0.0]).tolist()
+        [[8.0]]
     """
     x = checks.inputs(x)
     require_forward_mode(fn, x)
@@ -80,10 +81,11 @@ def stochastic_operator(
     dimension, and memory does not grow with `num_probes`, in the gradient either. It takes the
     arguments of those two functions.
 
-    >>> fn, x = lambda x: x[:, :1] * x[:, 1:], jnp.array([[1.0, 2.0]])
-    >>> options = {"key": jax.random.key(0), "probe": "rademacher", "step": 0.5}
-    >>> stochastic_operator(fn, x, diffusion_factor=jnp.ones((2, 1)), **options).tolist()
-    [[2.0]]
+    Examples:
+        >>> fn, x = lambda x: x[:, :1] * x[:, 1:], jnp.array([[1.0, 2.0]])
+        >>> options = {"key": jax.random.key(0), "probe": "rademacher", "step": 0.5}
+        >>> stochastic_operator(fn, x, diffusion_factor=jnp.ones((2, 1)), **options).tolist()
+        [[2.0]]
     """
     points = checks.inputs(x)
     checks.positive("step", step)

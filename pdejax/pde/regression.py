@@ -68,11 +68,12 @@ def feynman_kac_loss(
         `loss_fn(params, x, *, key, state=None) -> (loss, aux)`. `key` is one key or one for each
         example. `aux` has `.logits`, `.times`, `.divergence` and `.state`.
 
-    >>> shifted = lambda _, x, t: x + t[:, None] * jnp.array([1, 0])  # It solves the equation.
-    >>> loss_fn = feynman_kac_loss(shifted, lambda x: x, velocity=[1, 0])
-    >>> _, aux = loss_fn(None, jnp.eye(2), key=jax.random.key(0))
-    >>> bool(abs(aux.divergence) < 1e-6)
-    True
+    Examples:
+        >>> shifted = lambda _, x, t: x + t[:, None] * jnp.array([1, 0])  # It solves the equation.
+        >>> loss_fn = feynman_kac_loss(shifted, lambda x: x, velocity=[1, 0])
+        >>> _, aux = loss_fn(None, jnp.eye(2), key=jax.random.key(0))
+        >>> bool(abs(aux.divergence) < 1e-6)
+        True
     """
     coefficients = Coefficients(diffusion, diffusion_factor, velocity)
     checks.positive("final_time", final_time)

@@ -51,10 +51,11 @@ def feynman_kac(
     Returns:
         An `Estimate`, with `[B, C]` arrays `.value` and `.standard_error`.
 
-    >>> x, key = jnp.zeros((1, 1)), jax.random.key(0)
-    >>> found = feynman_kac(jnp.square, x, key=key, time=2.0, diffusion=0.5, num_samples=100_000)
-    >>> print(f"{found.value[0, 0]:.1f} ± {found.standard_error[0, 0]:.2f}")  # 2 D t
-    2.0 ± 0.01
+    Examples:
+        >>> x, key = jnp.zeros((1, 1)), jax.random.key(0)
+        >>> found = feynman_kac(jnp.square, x, key=key, time=2.0, diffusion=0.5, num_samples=10**5)
+        >>> print(f"{found.value[0, 0]:.1f} ± {found.standard_error[0, 0]:.2f}")  # 2 D t
+        2.0 ± 0.01
     """
     points = checks.inputs(x)
     checks.non_negative("time", time)
@@ -103,10 +104,11 @@ class SolutionDistance:
 def solution_distance(probabilities: AnyArray, solution: Estimate) -> SolutionDistance:
     """Compares `softmax g(x, t)` with `feynman_kac` of the base classifier's probabilities.
 
-    >>> solution = Estimate(jnp.array([[0.6, 0.4]]), standard_error=jnp.zeros((1, 2)))
-    >>> found = solution_distance(jnp.array([[0.9, 0.1]]), solution)
-    >>> print(f"{found.distance:.3f} {found.agreement:.0f}")
-    0.424 1
+    Examples:
+        >>> solution = Estimate(jnp.array([[0.6, 0.4]]), standard_error=jnp.zeros((1, 2)))
+        >>> found = solution_distance(jnp.array([[0.9, 0.1]]), solution)
+        >>> print(f"{found.distance:.3f} {found.agreement:.0f}")
+        0.424 1
     """
     found: Any = checks.probabilities("probabilities", probabilities)
     sampled = checks.probabilities("solution.value", solution.value)

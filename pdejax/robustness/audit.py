@@ -74,9 +74,10 @@ def audit(
         chunk_size: Examples attacked at once on each device. The default suits the device.
         progress: Whether to show a progress bar on stderr.
 
-    >>> x, labels = np.array([[0.9, 0.1], [0.55, 0.45]]), np.array([0, 0])
-    >>> audit(lambda x: 5 * x, x, labels, key=jax.random.key(0), epsilon=0.1).robust.tolist()
-    [True, False]
+    Examples:
+        >>> x, labels = np.array([[0.9, 0.1], [0.55, 0.45]]), np.array([0, 0])
+        >>> audit(lambda x: 5 * x, x, labels, key=jax.random.key(0), epsilon=0.1).robust.tolist()
+        [True, False]
     """
     x = checks.inputs(x, bounds)
     threat, victim = make_threat(epsilon, norm, bounds, x.shape[1:]), Victim.of(fn, noise_samples)

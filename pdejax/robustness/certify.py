@@ -79,9 +79,11 @@ def certify(
         chunk_size: Votes taken at once. It changes memory and speed, never the draws.
         progress: Whether to show a progress bar on stderr.
 
-    >>> found = certify(lambda x: x, jnp.array([[1.0, 0.0]]), key=jax.random.key(0), noise_std=0.5)
-    >>> print(found.prediction[0], f"{found.radius[0]:.1f}")  # The boundary is 0.707 away.
-    0 0.7
+    Examples:
+        >>> x = jnp.array([[1.0, 0.0]])
+        >>> found = certify(lambda x: x, x, key=jax.random.key(0), noise_std=0.5)
+        >>> print(found.prediction[0], f"{found.radius[0]:.1f}")  # The boundary is 0.707 away.
+        0 0.7
     """
     x = checks.inputs(x)
     noise_std = checks.lengths("noise_std", noise_std, x.shape[1:])

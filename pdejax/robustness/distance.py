@@ -75,10 +75,11 @@ def min_distance(
         chunk_size: Examples attacked at once on each device. The default suits the device.
         progress: Whether to show a progress bar on stderr.
 
-    >>> x, labels = np.array([[0.9, 0.1], [0.2, 0.6]]), np.array([0, 0])
-    >>> found = min_distance(lambda x: 5 * x, x, labels, key=jax.random.key(0))
-    >>> found.distance.round(3).tolist()
-    [0.4, 0.0]
+    Examples:
+        >>> x, labels = np.array([[0.9, 0.1], [0.2, 0.6]]), np.array([0, 0])
+        >>> found = min_distance(lambda x: 5 * x, x, labels, key=jax.random.key(0))
+        >>> found.distance.round(3).tolist()
+        [0.4, 0.0]
     """
     x = checks.inputs(x, bounds)
     checks.count("num_steps", num_steps)

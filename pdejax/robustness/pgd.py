@@ -65,9 +65,10 @@ def pgd(
     Returns:
         The last iterate, shaped like `x`.
 
-    >>> x, labels = jnp.array([[0.5, 0.25]]), jnp.array([0])
-    >>> pgd(lambda x: x, x, labels, epsilon=0.25, step_size=0.125, num_steps=5).tolist()
-    [[0.25, 0.5]]
+    Examples:
+        >>> x, labels = jnp.array([[0.5, 0.25]]), jnp.array([0])
+        >>> pgd(lambda x: x, x, labels, epsilon=0.25, step_size=0.125, num_steps=5).tolist()
+        [[0.25, 0.5]]
     """
     x = checks.inputs(x, bounds)
     threat, victim = make_threat(epsilon, norm, bounds, x.shape[1:]), Victim(fn, noise_samples)
@@ -146,8 +147,9 @@ def fgsm(
     From a `random_start`, which needs a `key`, the step is 1.25 times as long (Wong et al., 2020).
     `step_size` sets another length.
 
-    >>> fgsm(lambda x: x, jnp.array([[0.5, 0.25]]), jnp.array([0]), epsilon=0.25).tolist()
-    [[0.25, 0.5]]
+    Examples:
+        >>> fgsm(lambda x: x, jnp.array([[0.5, 0.25]]), jnp.array([0]), epsilon=0.25).tolist()
+        [[0.25, 0.5]]
     """
     if step_size is None:
         step_size = checks.lengths("epsilon", epsilon, np.shape(x)[1:])

@@ -30,9 +30,10 @@ def theorem2_radius(
         final_time: T.
         gamma: γ, which depends on the velocity's gradient, and is 0 without a velocity.
 
-    >>> radius = theorem2_radius(jnp.array([[0.75, 0.25]]), diffusion=0, dimension=4, c1_norm=1)
-    >>> radius.tolist()
-    [0.125]
+    Examples:
+        >>> radius = theorem2_radius(jnp.array([[0.75, 0.25]]), diffusion=0, dimension=4, c1_norm=1)
+        >>> radius.tolist()
+        [0.125]
     """
     checks.non_negative("diffusion", diffusion)
     checks.count("dimension", dimension)
@@ -59,8 +60,9 @@ def theorem3_bound(
         c1_norm: c, a bound on the C¹ norm of the base classifiers.
         constant: C.
 
-    >>> print(f"{theorem3_bound(diffusion=0, num_examples=100, c1_norm=1):.3f}")
-    0.315
+    Examples:
+        >>> print(f"{theorem3_bound(diffusion=0, num_examples=100, c1_norm=1):.3f}")
+        0.315
     """
     checks.non_negative("diffusion", diffusion)
     checks.count("num_examples", num_examples)

@@ -112,10 +112,11 @@ def method_loss(
         `loss_fn(params, x, labels, *, key, state=None, progress=1.0) -> (loss, aux)`. `key` is one
         key or one for each example. `aux` has `.logits`, `.state` and a dictionary `.metrics`.
 
-    >>> loss_fn = method_loss(lambda w, x: x @ w, "drift", epsilon=0.1)
-    >>> loss, aux = loss_fn(jnp.zeros((2, 2)), jnp.eye(2), jnp.arange(2), key=jax.random.key(0))
-    >>> print(f"{loss:.3f} {aux.metrics['residual']:.3f}")
-    0.693 0.000
+    Examples:
+        >>> loss_fn = method_loss(lambda w, x: x @ w, "drift", epsilon=0.1)
+        >>> loss, aux = loss_fn(jnp.zeros((2, 2)), jnp.eye(2), jnp.arange(2), key=jax.random.key(0))
+        >>> print(f"{loss:.3f} {aux.metrics['residual']:.3f}")
+        0.693 0.000
     """
     _options.refuse_unknown(options, _Objective.option_names(method), "This method's loss")
     objective = _Objective.of(method, options)
@@ -191,13 +192,14 @@ def trainer(
         has `.params`, `.step` and `.classifier`. `metrics` has "loss" and "accuracy". The step
         folds its number into `key`, so one key may serve all steps.
 
-    >>> import optax, pdejax
-    >>> linear = pdejax.Model(lambda key, x: jnp.zeros((2, 2)), lambda w, x: x @ w)
-    >>> init, step = trainer(linear, "fgsm", optax.sgd(1.0), epsilon=0.1)
-    >>> x, labels, key = jnp.eye(2), jnp.arange(2), jax.random.key(0)
-    >>> state, metrics = jax.jit(step)(init(key, x), x, labels, key)
-    >>> print(f"{metrics['loss']:.3f}", state.classifier(x).argmax(1))
-    0.693 [0 1]
+    Examples:
+        >>> import optax, pdejax
+        >>> linear = pdejax.Model(lambda key, x: jnp.zeros((2, 2)), lambda w, x: x @ w)
+        >>> init, step = trainer(linear, "fgsm", optax.sgd(1.0), epsilon=0.1)
+        >>> x, labels, key = jnp.eye(2), jnp.arange(2), jax.random.key(0)
+        >>> state, metrics = jax.jit(step)(init(key, x), x, labels, key)
+        >>> print(f"{metrics['loss']:.3f}", state.classifier(x).argmax(1))
+        0.693 [0 1]
     """
     known = [*_Objective.option_names(method), *sorted(_STAGE_OPTIONS)]
     _options.refuse_unknown(options, known, "This method's trainer")

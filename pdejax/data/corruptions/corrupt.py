@@ -32,9 +32,10 @@ def corrupt(images: AnyArray, name: str, severity: int, *, key: jax.Array) -> np
     Returns:
         A uint8 NumPy array of the same shape.
 
-    >>> images = np.array([0, 200], np.uint8).reshape(1, 1, 2, 1)
-    >>> corrupt(images, "contrast", 2, key=jax.random.key(0)).ravel().tolist()
-    [50, 150]
+    Examples:
+        >>> images = np.array([0, 200], np.uint8).reshape(1, 1, 2, 1)
+        >>> corrupt(images, "contrast", 2, key=jax.random.key(0)).ravel().tolist()
+        [50, 150]
     """
     if not checks.all_concrete((images, key)):
         raise TypeError("corrupt runs on the host; call it outside jit, grad and vmap.")
