@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CPP := $(wildcard pdejax/kernels/cpp/*)
 HEADERS = $(shell $(BIN)/python -c "import jax; print(jax.ffi.include_dir())")
 
-.PHONY: demo test lint validate
+.PHONY: demo test lint docs validate
 
 demo: $(VENV)/.installed  ## The half-moon comparison, with its picture.
 	$(BIN)/python -m experiments.half_moon --nosweep --audit=quick --num_seeds=2 --workdir=runs/demo
@@ -19,6 +19,12 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Werror -isystem $(HEADERS) $(filter %.cc,$(CPP))
+
+docs: $(VENV)/.installed  ## The manual as a site, in build/site.
+	$(BIN)/python -m pip install --quiet "pdejax[docs]"
+	rm -rf build/manual && mkdir -p build/manual
+	cp -R README.md LICENSE docs notebooks results build/manual
+	$(BIN)/mkdocs build
 
 validate: $(VENV)/.installed  ## The checks that take minutes each.
 	$(BIN)/python -m pytest -m slow -v -s

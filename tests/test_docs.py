@@ -1,6 +1,7 @@
 """The examples in the docs and the notebooks run, and the docs name what exists."""
 
 import re
+from pathlib import Path
 
 import chex
 import jax
@@ -10,8 +11,9 @@ import numpy as np
 import pytest
 
 import pdejax
-from pdejax.cli import compare, evaluate, export, predict, train
+from pdejax.cli import compare, evaluate, export, main, predict, train
 from pdejax.methods import METHODS
+from pdejax.runs.folder import Run
 from tests.models.zoo import nnx_fault
 from tests.support import ROOT
 
@@ -91,6 +93,18 @@ def test_the_users_own_models_train():
     found = run_examples("docs/your-model.md")
     assert found["report"].clean_accuracy > found["report"].audited_accuracy > 0.6
     assert all(found[name].history[-1]["accuracy"] > 0.7 for name in ("heated", "diffused"))
+
+
+@pytest.mark.usefixtures("rank_promotion")
+@pytest.mark.slow
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^pdejax (.*)", text("docs/tutorial.md"), re.MULTILINE)
+    assert [main(line.split()) for line in commands if "cifar10" not in line] == [0] * 4
+    natural, drift = (Run.open(f"runs/{name}").results() for name in ("natural", "drift"))
+    assert drift["audited_accuracy"] > natural["audited_accuracy"] + 0.15
+    assert all(map(Path.exists, map(Path, ["runs/natural/boundary.png", "runs/drift/curve.png"])))
+    assert run_examples("docs/tutorial.md")["report"].audited_accuracy > 0.8
 
 
 @pytest.mark.usefixtures("rank_promotion")
