@@ -79,16 +79,17 @@ def work(given: dict[str, Any]) -> None:
         raise ValueError("--certify needs --audit_norm=l2 and an --audit_epsilon.")
     if not chosen.shares or not all(0 <= share <= 1 for share in chosen.shares):
         raise ValueError(f"--shares must be numbers from 0 to 1, got {chosen.shares}.")
-    folder = Path(chosen.workdir).expanduser()
-    recorder, found = records.Recorder(given.pop("record", None), folder), []
+    record, dataset = given.pop("record", None), program.open_data(given)
+    folder = Path(chosen.workdir).expanduser() / dataset.name
+    recorder, found = records.Recorder(record, folder), []
     for seed in range(chosen.first_seed, chosen.first_seed + chosen.num_seeds):
         settings = ({"data_seed": seed} if given["data"] == "moons" else {}) | given
-        dataset = program.open_data(settings)
+        dataset = dataset if settings == given else program.open_data(settings)
         configs = rows.configure(dataset, list(chosen.methods), settings)
         if timeless := [row for row, config in configs.items() if not config.has_base]:
             raise ValueError(f"{timeless[0]} has no time input; drop it from --methods.")
         for row, config in configs.items():
-            run = rows.train_row(row, config, seed, dataset, folder / dataset.name)
+            run = rows.train_row(row, config, seed, dataset, folder)
             evaluation, minutes = RunEvaluation(run, dataset), rows.cost(run)["Minutes"]
             for name, figures in measure(evaluation, chosen):
                 head = {"Model": f"{row}, {name}", "Seed": seed}
@@ -106,7 +107,7 @@ def work(given: dict[str, Any]) -> None:
     for line in (line for line in found if "Certified" in line):
         table += f"\n{line['Model']}, seed {line['Seed']}: {line['Certified']:.1%} certified, "
         table += f"in {line['Votes']:,.0f} votes each."
-    tables.save(folder / dataset.name / "results", table, timed)
+    tables.save(folder / "results", table, timed)
     recorder.save("solution", found, caption, counts)
     print(table)
 
