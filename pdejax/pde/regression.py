@@ -69,7 +69,7 @@ def feynman_kac_loss(
         example. `aux` has `.logits`, `.times`, `.divergence` and `.state`.
 
     Examples:
-        >>> shifted = lambda _, x, t: x + t[:, None] * jnp.array([1, 0])  # It solves the equation.
+        >>> shifted = lambda _, x, t: x.at[:, 0].add(t)  # It solves the equation.
         >>> loss_fn = feynman_kac_loss(shifted, lambda x: x, velocity=[1, 0])
         >>> _, aux = loss_fn(None, jnp.eye(2), key=jax.random.key(0))
         >>> bool(abs(aux.divergence) < 1e-6)
