@@ -1,4 +1,4 @@
-"""Writes docs/results.md and its plot, from the records and the template in results/.
+"""Writes docs/results.md from the records and the template in results/.
 
     python -m experiments.results
 
@@ -7,7 +7,7 @@ To add a figure, run an experiment with --record=results/NAME.jsonl, and name it
 
 import dataclasses
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 from experiments import published, records
 from pdejax._util import files
 from pdejax.cli import program
-from pdejax.reporting import figures, sweeps, tables
+from pdejax.reporting import tables
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -74,21 +74,13 @@ class Records:
         )
 
     def source(self, *intervals: str) -> str:
-        """The captions, the widest 95% interval of these columns, and the origin."""
+        """The captions, the widest 95% interval of these columns, the seeds, and a link."""
         captions = dict.fromkeys(line["caption"] for line in self.lines)
         reaches = [f"±{self._reach(column):.1f} for {column}" for column in intervals]
-        spread = [f"95% intervals reach {_listed(reaches)}."] if intervals else []
-        return " ".join([*captions, *spread, self.origin()])
-
-    def origin(self) -> str:
-        """The seeds, the commits, the hardware, and a link to the commands."""
+        spread = [f"95% intervals reach {', '.join(reaches)}."] if intervals else []
         seeds = sorted({seed for row in self.rows.values() for seed in row})
-        origins = [origin for line in self.lines for origin in (*line.get("earlier", ()), line)]
-        hosts = [_host(origin["hardware"]) for origin in origins]
         seeded = f"Seed {seeds[0]}" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]}"
-        commits = _listed([origin["commit"] for origin in origins])
-        link = f"[commands](../results/{self.path.name})"
-        return f"{seeded}; commit {commits}; {' and '.join(dict.fromkeys(hosts))}; {link}."
+        return " ".join([*captions, *spread, f"{seeded} ([record](../results/{self.path.name}))."])
 
     def _reach(self, column: str) -> float:
         count = min(line["counts"][column] for line in self.lines if column in line["counts"])
@@ -96,40 +88,17 @@ class Records:
         return float(196 * np.sqrt(shares * (1 - shares) / count).max())
 
 
-def _host(hardware: Mapping[str, Any]) -> str:
-    if hardware["device"] != "cpu":
-        return str(hardware["device"])
-    return f"{hardware['cpu']}, {hardware['cores']} core{'s' * (hardware['cores'] > 1)}"
-
-
-def _listed(items: Collection[str]) -> str:
-    return ", ".join(dict.fromkeys(items))
-
-
-def render(folder: Path) -> tuple[str, list[dict[str, Any]]]:
-    """The page, and the points that it asks to have plotted."""
-    points: list[dict[str, Any]] = []
-
-    def plot(file: Records, rows: Mapping[str, str], group: str) -> str:
-        for label, row in rows.items():
-            point = {column: file.mean(row, column) for column in ("Clean", "Audited")}
-            points.append({"label": label, "group": group} | point)
-        return ""
-
+def render(folder: Path) -> str:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True
     )
     template = environment.from_string((folder / "page.md.jinja").read_text("utf-8"))
     known = {path.stem: Records(path) for path in folder.glob("*.jsonl")}
-    return template.render(known, plot=plot, published=published), points
+    return template.render(known, published=published)
 
 
 def work(given: dict[str, Any]) -> None:
-    page, points = render(ROOT / "results")
-    files.write(ROOT / "docs" / "results.md", page)
-    figure = sweeps.labelled_points(points, "Clean", "Audited")
-    figure.axes[0].set(xlabel="Clean accuracy, %", ylabel="Audited accuracy at ℓ∞ 4/255, %")
-    figures.save(figure, ROOT / "docs" / "images" / "clean_against_robust.png")
+    files.write(ROOT / "docs" / "results.md", render(ROOT / "results"))
 
 
 if __name__ == "__main__":

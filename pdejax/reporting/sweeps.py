@@ -50,18 +50,3 @@ def clean_against_robust(records: Rows, name: str, clean: str, robust: str) -> F
     axis.grid(alpha=0.3)
     figure.legend(loc="outside right center", fontsize=8)
     return figure
-
-
-def labelled_points(points: Rows, x: str, y: str) -> Figure:
-    """Each point has its "label" beside it, and the colour of its "group"."""
-    figure, ((axis,),) = panels(1, 1, size=(7.2, 4.6))
-    for index, group in enumerate(dict.fromkeys(point["group"] for point in points)):
-        own = [point for point in points if point["group"] == group]
-        axis.plot(*([p[name] for p in own] for name in (x, y)), "osD"[index % 3], label=group)
-        for point in own:
-            place = point[x], point[y]
-            axis.annotate(point["label"], place, (5, 3), textcoords="offset points", fontsize=8)
-    axis.margins(0.12, 0.08)
-    axis.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=3, fontsize=9)
-    return figure

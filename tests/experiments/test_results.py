@@ -9,18 +9,24 @@ from experiments import records, results
 from tests.support import ROOT
 
 
+def tables_of(text):
+    return re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
+
+
 def test_the_page_is_what_the_records_give():
-    page, points = results.render(ROOT / "results")
-    assert page == (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert all(0 <= point["Audited"] < point["Clean"] <= 100 for point in points)
+    assert results.render(ROOT / "results") == (ROOT / "docs" / "results.md").read_text("utf-8")
 
 
-def test_the_readme_repeats_only_figures_of_that_page():
+def test_the_readme_has_one_table_of_figures_which_is_the_first_of_that_page():
     readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
     headline = readme.split("## Headline figures")[1].split("\n## ")[0]
-    figures = re.findall(r"\| (\d+\.\d) ", headline)
-    assert figures
-    assert [figure for figure in figures if f"| {figure} " not in page] == []
+    assert tables_of(headline) == [tables_of(page)[0]]
+
+
+def test_the_manual_cites_every_record():
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    cited = set(re.findall(r"\(\.\./results/(\w+\.jsonl)\)", manual))
+    assert cited == {path.name for path in (ROOT / "results").glob("*.jsonl")}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "results").glob("*.jsonl")), ids=lambda p: p.stem)
@@ -50,7 +56,7 @@ def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, mon
         "2.0",
         "not run",
     ]
-    assert "A caption. 95% intervals reach ±9.8 for Clean. Seeds 0 to 1;" in found.source("Clean")
+    assert "A caption. 95% intervals reach ±9.8 for Clean. Seeds 0 to 1 " in found.source("Clean")
     with pytest.raises(ValueError, match="has no row 'b'"):
         found.cell("b", "Clean")
 
@@ -78,5 +84,5 @@ def test_a_record_names_each_commit_whose_runs_it_may_have_reused(tmp_path, monk
     for commit, record in (("aaa", None), ("aaa", None), ("bbb", str(path))):
         monkeypatch.setattr(records, "commit", lambda commit=commit: commit)
         records.Recorder(record, tmp_path / "runs").save("x", [{"Row": "a", "Seed": 0}], "", {})
-    assert len(records.read(path)[0]["earlier"]) == 1
-    assert "commit aaa, bbb;" in results.Records(path).origin()
+    (record,) = records.read(path)
+    assert [origin["commit"] for origin in (*record["earlier"], record)] == ["aaa", "bbb"]
