@@ -1,5 +1,7 @@
 import csv
+from statistics import NormalDist
 
+import numpy as np
 import pytest
 
 import pdejax
@@ -154,6 +156,35 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
         run(compare, *arguments, "--methods=heat:weight=0.5", "--base_epochs=21")
     with pytest.raises(ValueError, match="--consistency has no effect"):
         run(compare, *arguments, "--consistency=1")
+
+
+@pytest.mark.slow
+def test_compare_measures_in_the_ball_that_it_is_given(tmp_path):
+    arguments = ["--data=moons", f"--workdir={tmp_path}", "--methods=gaussian", "--epochs=30"]
+    ball = ["--audit_norm=l2", "--audit_epsilon=0.25", "--audit=quick", "--num_audited=200"]
+    certificate = ["--certified_radius=0.25", "--num_certified=200", "--num_votes=2000"]
+    assert run(compare, *arguments, *ball, *certificate) == 0
+    (row,) = rows(tmp_path / "moons" / "table2.csv")
+    assert [title for title in row if "ℓ" in title] == [
+        "Audited (quick), ℓ2 0.25",
+        "PGD, ℓ2 0.25",
+        "Certified, ℓ2 0.25",
+    ]
+
+    # The certificate is of the smoothed network, so it is checked on that network's own votes.
+    fn, test = (
+        pdejax.load_model(tmp_path / "moons/seed0/gaussian"),
+        pdejax.load_dataset("moons").test,
+    )
+    noise = 0.3 * np.random.default_rng(0).standard_normal((2000, 200, 2), np.float32)
+    votes = np.asarray(fn((test.inputs[:200] + noise).reshape(-1, 2))).argmax(1).reshape(2000, 200)
+    share = (votes == test.labels[:200]).mean(0)
+    needed = NormalDist().cdf(0.25 / 0.3)
+    certified = float(row["Certified, ℓ2 0.25"])
+    assert 0.5 < (share > needed + 0.07).mean() <= certified <= (share > needed).mean()
+
+    with pytest.raises(ValueError, match="--audit_norm=l2 needs an --audit_epsilon"):
+        run(compare, *arguments, "--audit_norm=l2")
 
 
 def test_the_cost_of_200_epochs_leaves_out_compiling(moons_run, monkeypatch):
