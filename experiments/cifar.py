@@ -69,7 +69,8 @@ FLAGS = {
         training_flags.DATA,
         *flags.flags_of(Options),
         training_flags.preset("paper"),
-        *flags.flags_of(Columns),
+        # The published figures are for the paper's three balls, so no other ball can be chosen.
+        *(f for f in flags.flags_of(Columns) if f.name not in ("audit_epsilon", "audit_norm")),
         records.FLAG,
     ],
     **training_flags.groups(

@@ -187,6 +187,11 @@ def test_compare_measures_in_the_ball_that_it_is_given(tmp_path):
         run(compare, *arguments, "--audit_norm=l2")
 
 
+def test_the_published_figures_never_stand_under_another_ball(capsys):
+    assert run(cifar, "--data=cifar10", "--audit_epsilon=8/255") != 0
+    assert "Unknown command line flag 'audit_epsilon'" in capsys.readouterr().err
+
+
 def test_the_cost_of_200_epochs_leaves_out_compiling(moons_run, monkeypatch):
     lines = [{"stage": "main", "step": 10, "seconds": 50.0}]
     monkeypatch.setattr(Run, "metrics", lambda _: lines)
