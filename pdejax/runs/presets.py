@@ -21,7 +21,6 @@ from pdejax.runs.folder import Run
 from pdejax.training.stage import OPTIMIZERS, Stage, class_weights
 
 # By flag name. A method's own `defaults` go on top.
-# docs/results.md gives the running time and the accuracy of each.
 _VECTORS = {
     "model": "mlp",
     "epochs": 400,
