@@ -18,6 +18,7 @@ from tests.models.zoo import nnx_fault
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def text(name):
@@ -148,11 +149,18 @@ def test_every_export_method_and_flag_is_documented():
     assert {stem for stem in stems if not re.search(rf"--(no|base_)?{stem}\b", manual)} == set()
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_stores_no_warning_and_no_error(path):
     cells = nbformat.reads(text(path), as_version=4).cells
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     assert [o for o in outputs if o.get("name") == "stderr" or o.output_type == "error"] == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_has_no_tex_since_the_site_would_show_it_raw(path):
+    cells = nbformat.reads(text(path), as_version=4).cells
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert "$" not in re.sub(r"`[^`]*`", "", prose)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
