@@ -85,7 +85,7 @@ class Columns:
         return "; ".join([first, *(f"{k} on the first {n:,}" for k, n in counts.items())]) + "."
 
     def measure(self, run: Run, dataset: Dataset) -> dict[str, float]:
-        """Each accuracy under its title. Attacks that the run has already had are not repeated."""
+        """Each accuracy under its title. What the run has already stored is not measured again."""
         evaluation = RunEvaluation(run, dataset, num_draws=self.num_draws)
         found = {"Clean": evaluation.clean()["accuracy"]}
         units = evaluation.dataset.units
@@ -100,9 +100,8 @@ class Columns:
             wanted = Certification(
                 None, self.certified_radius, self.num_votes, num_certified=self.num_certified
             )
-            evaluation.certify(wanted, units)
             ball = tables.ball("l2", self.certified_radius, units)
-            found[f"Certified, {ball}"] = evaluation.found[-1]["accuracy"]
+            found[f"Certified, {ball}"] = evaluation.certified(wanted, units)["accuracy"]
         if self.num_corrupted:
             sets = Benchmark(num_corrupted=self.num_corrupted).sets(evaluation.sample, seed=0)
             (record,) = corruption.measure([evaluation], sets)

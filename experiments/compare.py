@@ -4,7 +4,7 @@
 
 A method may carry settings of its own, as `name:flag=value:flag=value`. Any other flag goes to
 each method that has it. Random networks are attacked through their noise. Finished runs and
-attacks are not repeated. --certified_radius and --num_corrupted add a column each. It writes
+measurements are not repeated. --certified_radius and --num_corrupted add a column each. It writes
 table2.md, table2.csv and table2.png.
 """
 

@@ -67,8 +67,7 @@ def measure(evaluation: RunEvaluation, chosen: Options) -> Iterator[tuple[str, d
         noise_std = (2 * config.flat()["diffusion"] * config.flat()["final_time"]) ** 0.5
         smoothed = Evaluation(base, evaluation.sample, origin=base.origin)
         wanted = Certification(noise_std, chosen.audit_epsilon, num_certified=chosen.num_examples)
-        smoothed.certify(wanted, config.units)
-        (found,) = smoothed.found
+        found = smoothed.certified(wanted, config.units)
         yield "smoothed base", {"Certified": found["accuracy"], "Votes": found["mean_samples"]}
 
 

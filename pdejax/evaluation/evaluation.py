@@ -141,22 +141,16 @@ class Evaluation:
         self, certification: Certification, in_units: str | None = None
     ) -> np.ndarray | None:
         """Each example's certified radius, or -inf if it has none; None if one radius is asked."""
-        trained_under = self.origin.noise_std if self.origin else None
-        units = self._noise_units(certification, in_units)
-        usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset, 1, units.name)
-        noise_std = certification.noise_std or trained_under or usual
+        units, settings = self._smoothing(certification, in_units)
         # The certificate's own noise stands in for a network's input noise. Any other stays on.
-        fn, draws = self.fn, None
+        fn, draws, noise_std = self.fn, None, settings["noise_std"]
         if isinstance(fn, Classifier):
-            inner_noise = fn.is_random and trained_under is None
+            inner_noise = fn.is_random and (self.origin is None or self.origin.noise_std is None)
             fn, draws = (fn.random(), 1) if inner_noise else (fn.noiseless(), None)
-        settings: dict[str, Any] = {
-            "noise_std": noise_std,
+        examples = self.split[: certification.num_certified]
+        options: dict[str, Any] = {
             "num_samples": certification.num_samples,
             "alpha": certification.alpha,
-        }
-        examples = self.split[: certification.num_certified]
-        options: dict[str, Any] = settings | {
             "noise_std": units.per_feature(noise_std),
             "radius": certification.radius and certification.radius * units.least,
             "noise_samples": draws,
@@ -168,7 +162,6 @@ class Evaluation:
         found = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         right = np.asarray(found.prediction == examples.labels)
         notes: dict[str, Any] = {"abstained": int((found.prediction < 0).sum())}
-        settings |= {**units.settings, "seed": self.seed}
         if certification.radius is not None:
             notes["mean_samples"] = float(np.mean(found.num_samples))
             self._record(
@@ -188,6 +181,30 @@ class Evaluation:
                 stacklevel=2,
             )
         return radii
+
+    def certified(self, certification: Certification, in_units: str | None = None) -> Measurement:
+        """The record of `certification`'s one radius; a stored one, if there is one."""
+        size = min(certification.num_certified, len(self.split))
+        settings = self._smoothing(certification, in_units)[1] | {"radius": certification.radius}
+        stored = self.stored("certified", size, sequential=True, **settings)
+        if stored is None:
+            self.certify(certification, in_units)
+        return stored or self.found[-1]
+
+    def _smoothing(
+        self, certification: Certification, in_units: str | None
+    ) -> tuple[Units, dict[str, Any]]:
+        """The units of the noise, and the settings that a certificate is recorded under."""
+        trained_under = self.origin.noise_std if self.origin else None
+        units = self._noise_units(certification, in_units)
+        usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset, 1, units.name)
+        return units, {
+            "noise_std": certification.noise_std or trained_under or usual,
+            "num_samples": certification.num_samples,
+            "alpha": certification.alpha,
+            **units.settings,
+            "seed": self.seed,
+        }
 
     def _noise_units(self, certification: Certification, given: str | None) -> Units:
         """A length that the user gives is raw, unless the user says otherwise."""

@@ -35,7 +35,7 @@ def matching(measurements: list[Measurement], wanted: dict[str, Any]) -> list[Me
     A radius matches only in its units, and a figure at a chosen time only if that time is wanted.
     """
     wanted = {"time": None} | wanted
-    if "epsilon" in wanted:
+    if "epsilon" in wanted or "radius" in wanted:
         wanted = dict.fromkeys(_BALL) | wanted
     pairs = ((m, m | m["settings"]) for m in measurements)
     return [m for m, own in pairs if all(own.get(name) == value for name, value in wanted.items())]

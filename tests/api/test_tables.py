@@ -11,6 +11,8 @@ import pytest
 
 import pdejax
 from pdejax.cli import main
+from pdejax.evaluation.attack_options import Certification
+from pdejax.runs.evaluation import RunEvaluation
 from pdejax.runs.folder import Run
 
 RNG = np.random.default_rng(0)
@@ -96,6 +98,21 @@ def test_the_curve_and_the_certificate_are_in_deviations(data):
             assert np.mean(distances > 1.1 * settings["radius"] + 0.03) <= found["accuracy"]
             assert found["accuracy"] <= np.mean(distances > settings["radius"])
     assert "certified, ℓ2 0.375 deviations" in str(report)
+
+
+def test_a_stored_certificate_serves_only_in_its_own_units(data, tmp_path):
+    pdejax.train(data, method="natural", epochs=100, workdir=tmp_path, **QUIET)
+    wanted = Certification(0.3, radius=0.1, num_samples=1000, num_certified=40)
+
+    def certified(units):
+        evaluation = RunEvaluation(Run.open(tmp_path), data)
+        return evaluation.certified(wanted, units)["accuracy"], len(evaluation.found)
+
+    accuracy, num_measured = certified("deviations")
+    assert accuracy > 0.7
+    assert num_measured == 1
+    assert certified("deviations") == (accuracy, 0)
+    assert certified("raw")[0] < 0.2  # Noise of 0.3 metres is thirty deviations.
 
 
 @pytest.mark.parametrize("method", ["heat", "anisotropic", "drift", "smoothing"])

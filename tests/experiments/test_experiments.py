@@ -159,7 +159,7 @@ def test_compare_skips_what_is_finished(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_compare_measures_in_the_ball_that_it_is_given(tmp_path):
+def test_compare_measures_in_the_ball_that_it_is_given(tmp_path, monkeypatch):
     arguments = ["--data=moons", f"--workdir={tmp_path}", "--methods=gaussian", "--epochs=30"]
     ball = ["--audit_norm=l2", "--audit_epsilon=0.25", "--audit=quick", "--num_audited=200"]
     certificate = ["--certified_radius=0.25", "--num_certified=200", "--num_votes=2000"]
@@ -182,6 +182,13 @@ def test_compare_measures_in_the_ball_that_it_is_given(tmp_path):
     needed = NormalDist().cdf(0.25 / 0.3)
     certified = float(row["Certified, ℓ2 0.25"])
     assert 0.5 < (share > needed + 0.07).mean() <= certified <= (share > needed).mean()
+
+    # A stored certificate serves again, but not for another radius.
+    monkeypatch.setattr("pdejax.evaluation.evaluation.certify", lambda *_, **__: 1 / 0)
+    assert run(compare, *arguments, *ball, *certificate) == 0
+    assert rows(tmp_path / "moons" / "table2.csv") == [row]
+    with pytest.raises(ZeroDivisionError):
+        run(compare, *arguments, *ball, "--certified_radius=0.2", *certificate[1:])
 
     with pytest.raises(ValueError, match="--audit_norm=l2 needs an --audit_epsilon"):
         run(compare, *arguments, "--audit_norm=l2")
