@@ -10,6 +10,7 @@ from pdejax.cli import training_flags
 from pdejax.data import Dataset, scale
 from pdejax.evaluation import corruption
 from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.certificates import certified_accuracy
 from pdejax.evaluation.corruption import Benchmark
 from pdejax.evaluation.measurements import Measurement
 from pdejax.reporting import tables
@@ -101,7 +102,7 @@ class Columns:
                 None, self.certified_radius, self.num_votes, num_certified=self.num_certified
             )
             ball = tables.ball("l2", self.certified_radius, units)
-            found[f"Certified, {ball}"] = evaluation.certified(wanted, units)["accuracy"]
+            found[f"Certified, {ball}"] = certified_accuracy(evaluation, wanted, units)["accuracy"]
         if self.num_corrupted:
             sets = Benchmark(num_corrupted=self.num_corrupted).sets(evaluation.sample, seed=0)
             (record,) = corruption.measure([evaluation], sets)

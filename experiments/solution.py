@@ -17,6 +17,7 @@ from pdejax._util import checks, options
 from pdejax._util.options import option
 from pdejax.cli import flags, program, training_flags
 from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.certificates import certified_accuracy
 from pdejax.evaluation.equation import distances_to_solution
 from pdejax.evaluation.evaluation import Evaluation
 from pdejax.evaluation.times import SHARES_OF_TIME
@@ -67,7 +68,7 @@ def measure(evaluation: RunEvaluation, chosen: Options) -> Iterator[tuple[str, d
         noise_std = (2 * config.flat()["diffusion"] * config.flat()["final_time"]) ** 0.5
         smoothed = Evaluation(base, evaluation.sample, origin=base.origin)
         wanted = Certification(noise_std, chosen.audit_epsilon, num_certified=chosen.num_examples)
-        found = smoothed.certified(wanted, config.units)
+        found = certified_accuracy(smoothed, wanted, config.units)
         yield "smoothed base", {"Certified": found["accuracy"], "Votes": found["mean_samples"]}
 
 

@@ -13,6 +13,7 @@ from pdejax.api.report import Report
 from pdejax.api.request import Request
 from pdejax.evaluation import corruption
 from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.certificates import record_certificates
 from pdejax.evaluation.corruption import Benchmark
 from pdejax.evaluation.equation import distances_to_solution
 from pdejax.evaluation.evaluation import Evaluation
@@ -61,11 +62,10 @@ def measure(evaluation: Evaluation, request: Request, options: dict[str, Any]) -
             evaluation.audit(trained_for, level)
     if request.curve:
         extras["curve"] = evaluation.curve(attack, level, audit)
-    if (
-        request.certify
-        and (radii := evaluation.certify(certification, options.get("units"))) is not None
-    ):
-        extras["certified"] = radii, evaluation.found[-1]
+    if request.certify:
+        radii = record_certificates(evaluation, certification, options.get("units"))
+        if radii is not None:
+            extras["certified"] = radii, evaluation.found[-1]
 
     made = findings.assemble(
         evaluation, figures, evaluation.robust(attack, level), audit, extras, request

@@ -1,32 +1,26 @@
-"""Measures a classifier on a sample: clean, under attack, and certified."""
+"""Measures a classifier on a sample: clean, and under attack."""
 
 import copy
 import dataclasses
 import functools
 import math
-import warnings
 from typing import Any, Self
 
-import jax
 import numpy as np
 
-from pdejax.data import scale
 from pdejax.data.dataset import as_float, blocks, mixed_order
 from pdejax.data.facts import Origin
-from pdejax.data.units import Units, units_of
 from pdejax.evaluation import scoring
-from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.attack_options import Attack
 from pdejax.evaluation.baselines import warn_of_collapse, warn_of_majority
 from pdejax.evaluation.measurements import Measurement, ball_of, by_class, measurement
 from pdejax.evaluation.sample import Sample
 from pdejax.models.classifier import Classifier
 from pdejax.robustness.audit import Audit
-from pdejax.robustness.certify import certify, largest_radius
 
 # The train–test gap gains little from more training examples than there are held-out ones.
 _FEWEST_TRAINED, _MOST_TRAINED = 500, 10_000
 _CURVE = (0, 0.25, 0.5, 1, 1.5, 2)  # Times the attack's radius.
-_RADII = (0, 0.5, 1, 1.5, 2, 3)  # Times the noise.
 
 
 class Evaluation:
@@ -68,17 +62,17 @@ class Evaluation:
             count = min(max(len(self.split), _FEWEST_TRAINED), _MOST_TRAINED)
             fitted = scoring.clean(self.fn, train[mixed_order(train.labels)[:count]].readable())[0]
             self._keep(measurement("clean", "train", fitted, **self.model_settings))
-        found = self._record("clean", self.predictions == self.split.labels)
+        found = self.record("clean", self.predictions == self.split.labels)
         warn_of_collapse(found["accuracy"], self.split, self.origin)
         return found
 
     def pgd(self, attack: Attack) -> Measurement:
-        return self._record("pgd", self.robust(attack, None), **self._settings(attack, None))
+        return self.record("pgd", self.robust(attack, None), **self._settings(attack, None))
 
     def audit(self, attack: Attack, level: str) -> Audit:
         found = self._audit(attack, level)
         notes = {"counts": found.counts, "warnings": found.warnings}
-        record = self._record("audit", found.robust, notes, **self._settings(attack, level))
+        record = self.record("audit", found.robust, notes, **self._settings(attack, level))
         if self.dataset.encoding is not None:
             warn_of_majority(record, self.split.labels[: len(found.robust)], self.origin)
         return found
@@ -115,7 +109,7 @@ class Evaluation:
                     standing = distances > epsilon
                 if name == "min_distance":
                     settings = ball_of(settings) | {"seed": self.seed}
-                points.append(self._record("curve", standing, attack=name, **settings))
+                points.append(self.record("curve", standing, attack=name, **settings))
         return points, distances
 
     def _distances(self, attack: Attack, audit: Audit | None) -> np.ndarray | None:
@@ -136,92 +130,6 @@ class Evaluation:
         lengths = np.concatenate([np.linalg.norm(shift, threat.order, axis=1) for shift in shifts])
         lengths = lengths.clip(max=attack.describe(self.dataset)["epsilon"])
         return np.where(audit.robust, distances, np.minimum(distances, lengths))
-
-    def certify(
-        self, certification: Certification, in_units: str | None = None
-    ) -> np.ndarray | None:
-        """Each example's certified radius, or -inf if it has none; None if one radius is asked."""
-        units, settings = self._smoothing(certification, in_units)
-        # The certificate's own noise stands in for a network's input noise. Any other stays on.
-        fn, draws, noise_std = self.fn, None, settings["noise_std"]
-        if isinstance(fn, Classifier):
-            inner_noise = fn.is_random and (self.origin is None or self.origin.noise_std is None)
-            fn, draws = (fn.random(), 1) if inner_noise else (fn.noiseless(), None)
-        examples = self.split[: certification.num_certified]
-        options: dict[str, Any] = {
-            "num_samples": certification.num_samples,
-            "alpha": certification.alpha,
-            "noise_std": units.per_feature(noise_std),
-            "radius": certification.radius and certification.radius * units.least,
-            "noise_samples": draws,
-        }
-        parts = [
-            certify(fn, x, key=key, progress=True, **options)
-            for x, _, key in scoring.keyed_blocks(examples, self.seed)
-        ]
-        found = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-        right = np.asarray(found.prediction == examples.labels)
-        notes: dict[str, Any] = {"abstained": int((found.prediction < 0).sum())}
-        if certification.radius is not None:
-            notes["mean_samples"] = float(np.mean(found.num_samples))
-            self._record(
-                "certified", right, notes, radius=certification.radius, sequential=True, **settings
-            )
-            return None
-
-        radii = np.where(right, found.radius / units.least, -np.inf)
-        reach = largest_radius(noise_std, certification.num_samples, certification.alpha)
-        wanted = [round(share * noise_std, 10) for share in _RADII]
-        for radius in (radius for radius in wanted if radius <= reach):
-            self._record("certified", radii >= radius, notes, radius=radius, **settings)
-        if wanted[-1] > reach:
-            warnings.warn(
-                f"{certification.num_samples:,} votes can certify no radius above {reach:.3g} at "
-                f"noise {noise_std:g}, so larger radii are left out. Raise --num_samples.",
-                stacklevel=2,
-            )
-        return radii
-
-    def certified(self, certification: Certification, in_units: str | None = None) -> Measurement:
-        """The record of `certification`'s one radius; a stored one, if there is one."""
-        size = min(certification.num_certified, len(self.split))
-        settings = self._smoothing(certification, in_units)[1] | {"radius": certification.radius}
-        stored = self.stored("certified", size, sequential=True, **settings)
-        if stored is None:
-            self.certify(certification, in_units)
-        return stored or self.found[-1]
-
-    def _smoothing(
-        self, certification: Certification, in_units: str | None
-    ) -> tuple[Units, dict[str, Any]]:
-        """The units of the noise, and the settings that a certificate is recorded under."""
-        trained_under = self.origin.noise_std if self.origin else None
-        units = self._noise_units(certification, in_units)
-        usual = scale.scaled(scale.NOISE_STD[self.dataset.is_images], self.dataset, 1, units.name)
-        return units, {
-            "noise_std": certification.noise_std or trained_under or usual,
-            "num_samples": certification.num_samples,
-            "alpha": certification.alpha,
-            **units.settings,
-            "seed": self.seed,
-        }
-
-    def _noise_units(self, certification: Certification, given: str | None) -> Units:
-        """A length that the user gives is raw, unless the user says otherwise."""
-        is_raw = certification.noise_std is not None or certification.radius is not None
-        name = given or (scale.RAW if is_raw else None)
-        if self.origin and self.origin.noise_std and certification.noise_std is None:
-            if name not in (None, self.origin.units):
-                raise ValueError(
-                    f"The model was trained under noise with --units={self.origin.units}. To "
-                    "certify under that noise, give those --units, and any --radius in them. "
-                    "Otherwise give a --noise_std."
-                )
-            name = self.origin.units
-        units = units_of(self.dataset, name or self.dataset.units)
-        if not units.largest:
-            raise ValueError("Every column is frozen, so there is nothing to certify.")
-        return units
 
     def accuracy(self, attack: Attack, level: str | None = None) -> float:
         """Under PGD or, given a level, the audit; from the stored figures if it is among them."""
@@ -265,9 +173,10 @@ class Evaluation:
         self._masks[attack.num_examples, *self._settings(attack, level).items()] = found.robust
         return found
 
-    def _record(
+    def record(
         self, kind: str, correct: np.ndarray, notes: dict[str, Any] | None = None, **settings: Any
     ) -> Measurement:
+        """Keeps the figure for the first examples of the sample, of which `correct` are right."""
         found = measurement(kind, self.split_name, correct, **settings, **self.model_settings)
         if kind in ("clean", "pgd", "audit"):
             found |= by_class(correct, self.split.labels[: len(correct)], self.dataset.class_names)

@@ -12,6 +12,7 @@ import pytest
 import pdejax
 from pdejax.cli import main
 from pdejax.evaluation.attack_options import Certification
+from pdejax.evaluation.certificates import certified_accuracy
 from pdejax.runs.evaluation import RunEvaluation
 from pdejax.runs.folder import Run
 
@@ -106,7 +107,7 @@ def test_a_stored_certificate_serves_only_in_its_own_units(data, tmp_path):
 
     def certified(units):
         evaluation = RunEvaluation(Run.open(tmp_path), data)
-        return evaluation.certified(wanted, units)["accuracy"], len(evaluation.found)
+        return certified_accuracy(evaluation, wanted, units)["accuracy"], len(evaluation.found)
 
     accuracy, num_measured = certified("deviations")
     assert accuracy > 0.7

@@ -184,7 +184,7 @@ def test_compare_measures_in_the_ball_that_it_is_given(tmp_path, monkeypatch):
     assert 0.5 < (share > needed + 0.07).mean() <= certified <= (share > needed).mean()
 
     # A stored certificate serves again, but not for another radius.
-    monkeypatch.setattr("pdejax.evaluation.evaluation.certify", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("pdejax.evaluation.certificates.certify", lambda *_, **__: 1 / 0)
     assert run(compare, *arguments, *ball, *certificate) == 0
     assert rows(tmp_path / "moons" / "table2.csv") == [row]
     with pytest.raises(ZeroDivisionError):

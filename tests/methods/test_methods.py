@@ -13,6 +13,7 @@ from pdejax.cli import main, training_flags
 from pdejax.data import Split
 from pdejax.data.facts import DataFacts
 from pdejax.evaluation.attack_options import Attack, Certification
+from pdejax.evaluation.certificates import record_certificates
 from pdejax.methods import METHODS, Batch, Method
 from pdejax.methods.natural import Natural
 from pdejax.models import Builtin, Weights
@@ -147,7 +148,7 @@ def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones
     evaluation = RunEvaluation(run, MOONS, num_draws=5)
     assert "average 5 draws" in evaluation.audit(Attack(num_examples=50), "quick").warnings[0]
     assert "audited_accuracy" not in run.results()  # The headline has the default draws.
-    evaluation.certify(Certification(num_samples=200, num_certified=10))
+    record_certificates(evaluation, Certification(num_samples=200, num_certified=10))
     assert evaluation.found[-1]["settings"]["noise_std"] == run.config.method.noise_std
     with pytest.raises(ValueError, match="has no noise"):
         pdejax.load_model(moons_run, random=True)
