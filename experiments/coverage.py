@@ -17,6 +17,7 @@ import numpy as np
 
 from experiments import records
 from pdejax._util import checks, devices, keys
+from pdejax.api.inputs import evaluation_data
 from pdejax.cli import flags, program
 from pdejax.cli.flags import Flag
 from pdejax.data.augment import SHIFTS
@@ -48,7 +49,7 @@ def work(given: dict[str, Any]) -> None:
     method = run.config.method
     if not isinstance(method, PdePlus) or method.placement == "none":
         raise ValueError(f"{run.folder} has no learned diffusion; train it with --method=pde_plus.")
-    dataset = program.open_data(run.config.flat() | given)
+    dataset = evaluation_data(given.get("data"), {}, run.config.origin(run.data))
     evaluation = RunEvaluation(run, dataset)
     inputs = jnp.asarray(evaluation.split[:count].inputs)
     row_keys = keys.per_example(jax.random.key(0), len(inputs))

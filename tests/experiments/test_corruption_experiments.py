@@ -149,6 +149,22 @@ def test_coverage(table):
         run(coverage, f"--workdir={folder.parent / 'control'}")
 
 
+@pytest.mark.slow
+def test_coverage_notices_that_the_data_has_changed_or_moved(tmp_path):
+    data, moved, workdir = tmp_path / "points.npz", tmp_path / "moved.npz", tmp_path / "run"
+    points = pdejax.load_dataset("moons").train
+    np.savez(data, x=points.inputs, y=points.labels)
+    pdejax.train(data, method="pde_plus", epochs=5, workdir=workdir)
+    data.rename(moved)
+    with pytest.raises(ValueError, match="no longer at .* --data"):
+        run(coverage, f"--workdir={workdir}")
+    np.savez(data, x=points.inputs[:, ::-1], y=points.labels)
+    with pytest.raises(ValueError, match="not the data that the classifier was trained on"):
+        run(coverage, f"--workdir={workdir}")
+    assert run(coverage, f"--workdir={workdir}", f"--data={moved}") == 0
+    assert float(rows(workdir / "coverage.csv")[0]["Block 1"]) > 0
+
+
 @pytest.mark.filterwarnings("ignore:.*collapsed")
 @pytest.mark.slow
 def test_transfer(table):
