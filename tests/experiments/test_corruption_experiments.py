@@ -156,7 +156,7 @@ def test_coverage_notices_that_the_data_has_changed_or_moved(tmp_path):
     np.savez(data, x=points.inputs, y=points.labels)
     pdejax.train(data, method="pde_plus", epochs=5, workdir=workdir)
     data.rename(moved)
-    with pytest.raises(ValueError, match="no longer at .* --data"):
+    with pytest.raises(ValueError, match=r"no longer at .* --data"):
         run(coverage, f"--workdir={workdir}")
     np.savez(data, x=points.inputs[:, ::-1], y=points.labels)
     with pytest.raises(ValueError, match="not the data that the classifier was trained on"):
