@@ -79,7 +79,8 @@ class Records:
         reaches = [f"±{self._reach(column):.1f} for {column}" for column in intervals]
         spread = [f"95% intervals reach {', '.join(reaches)}."] if intervals else []
         seeds = sorted({seed for row in self.rows.values() for seed in row})
-        seeded = f"Seed {seeds[0]}" if len(seeds) == 1 else f"Seeds {seeds[0]} to {seeds[-1]}"
+        span = f"Seeds {seeds[0]} {'and' if len(seeds) == 2 else 'to'} {seeds[-1]}"
+        seeded = span if len(seeds) > 1 else f"Seed {seeds[0]}"
         return " ".join([*captions, *spread, f"{seeded} ([record](../results/{self.path.name}))."])
 
     def _reach(self, column: str) -> float:
