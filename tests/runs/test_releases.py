@@ -105,6 +105,9 @@ def test_three_steps_of_each_method_are_release_1s(record, monkeypatch):
     for found, line in zip(trained.history, record["metrics"], strict=True):
         assert (found.pop("stage"), found.pop("seconds") > 0) == (line["stage"], True)
         figures = {name: value for name, value in line.items() if name != "stage"}
+        if options.get("block") == "paper":  # That can turn one prediction of a batch.
+            turned = abs(found.pop("accuracy") - figures.pop("accuracy")) * options["batch_size"]
+            assert round(turned) <= 1
         assert found == pytest.approx(figures, rel=rel, abs=1e-5)
     logits = np.asarray(trained.classifier(dataset.test.inputs[:4]))
     print(f"largest difference: {abs(logits - record['logits']).max():.1e}")
