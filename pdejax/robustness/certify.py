@@ -15,6 +15,7 @@ from jax import lax
 from jax.scipy.special import ndtri
 
 from pdejax._util import binomial, checks, chunking, devices, keys
+from pdejax._util.callbacks import on_host
 from pdejax._util.progress import progress_bar
 from pdejax._util.rows import per_feature
 from pdejax._util.types import AnyArray, PerFeature
@@ -110,7 +111,7 @@ def certify(
 
     if radius is None:
         # The share of the other votes is bounded from above: near 1, float32 would round p up.
-        rest = jax.pure_callback(
+        rest = on_host(
             functools.partial(_rest_at_most, num_samples=num_samples, alpha=alpha),
             jax.ShapeDtypeStruct(votes.shape, jnp.float32),
             votes,

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdejax._util import checks
+from pdejax._util.callbacks import on_host
 from pdejax._util.types import AnyArray, BatchedFn
 
 
@@ -47,7 +48,7 @@ def from_torch(module: Any, *, channels_first: bool = True) -> BatchedFn:
         return jax.ShapeDtypeStruct((len(x), host.num_classes(x.shape[1:])), x.dtype)
 
     def call(fn: Any, like: Any, *arrays: jax.Array) -> Any:
-        return jax.pure_callback(fn, like, *arrays, vmap_method="sequential")
+        return on_host(fn, like, *arrays, vmap_method="sequential")
 
     @jax.custom_vjp
     def logits(x: jax.Array) -> jax.Array:
