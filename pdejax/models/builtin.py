@@ -29,6 +29,10 @@ ARCHITECTURES: dict[str, tuple[type[ImageNetwork], dict[str, Any]]] = {
         f"compact{6 * n + 2}": (ResNet, {"blocks": n, "widths": (32, 64, 128), "stem_stride": 2})
         for n in (1, 2)
     },
+    "wide8": (
+        ResNet,
+        {"blocks": 1, "widths": (64, 128, 256), "stem_stride": 2, "averages": True, "head_grid": 4},
+    ),
     "preact_resnet18": (PreActResNet, {"blocks": 2, "widths": (64, 64, 128, 256, 512)}),
     **{
         f"wrn{6 * n + 4}_{k}": (PreActResNet, {"blocks": n, "widths": (16, 16 * k, 32 * k, 64 * k)})

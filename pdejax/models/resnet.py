@@ -23,12 +23,17 @@ class ResNet(ImageNetwork):
         projection: Whether a shortcut that changes shape is a 1×1 convolution. Otherwise it
             takes every second pixel and pads the channels with zeros, as the original does.
         stem_stride: 2 halves the image in the first convolution already.
+        averages: Whether the padded shortcut takes the mean of each 2×2 pixels, and so drops none.
+        head_grid: The head sees the features on a grid of so many cells a side. At 1, it cannot
+            tell where in the image they are.
     """
 
     blocks: int = 3
     widths: tuple[int, ...] = (16, 32, 64)
     projection: bool = False
     stem_stride: int = 1
+    averages: bool = False
+    head_grid: int = 1
 
     @nn.compact
     def __call__(
@@ -60,14 +65,15 @@ class ResNet(ImageNetwork):
                     x = conv(width, stride, kernel_size=1, name=f"{name}_shortcut")(x, train)
                 elif stride == 2:
                     extra = (width - x.shape[-1]) // 2
-                    x = jnp.pad(x[:, ::2, ::2], ((0, 0), (0, 0), (0, 0), (extra, extra)))
+                    x = _halved(x) if self.averages else x[:, ::2, ::2]
+                    x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (extra, extra)))
                 x = activate(x + update)
                 x = diffuse(self, row_keys, number, x, train, ends_stage=block == self.blocks - 1)
             if names[unrolled:]:
                 numbers = stage * self.blocks + jnp.arange(unrolled, self.blocks)
                 layer = conv(width, parent=None)
                 x = self._loop(layer, names[unrolled:], numbers, x, train, row_keys)
-        return self.classify(x.mean((1, 2)))
+        return self.classify(_pooled(x, self.head_grid))
 
     def _loop(
         self,
@@ -101,3 +107,19 @@ class ResNet(ImageNetwork):
                 own = {key: rows[index] for key, rows in stacked.items()}
                 self.put_variable("batch_stats", f"{name}_{half}", own)
         return x
+
+
+def _halved(x: jax.Array) -> jax.Array:
+    """The mean of each 2×2 pixels. On an odd side, the last pixel has no neighbour."""
+    size, height, width, channels = x.shape
+    x = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+    return x.reshape(size, (height + 1) // 2, 2, (width + 1) // 2, 2, channels).mean((2, 4))
+
+
+def _pooled(x: jax.Array, grid: int) -> jax.Array:
+    """Each cell's share of the mean, so that one learning rate suits the head at any grid."""
+    if grid == 1:
+        return x.mean((1, 2))
+    size, channels = x.shape[0], x.shape[-1]
+    cells = jax.image.resize(x, (size, grid, grid, channels), "linear")
+    return cells.reshape(size, grid**2 * channels) / grid**2

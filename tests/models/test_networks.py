@@ -9,6 +9,7 @@ import pytest
 
 from pdejax.methods import METHODS
 from pdejax.models import Builtin
+from pdejax.models.resnet import ResNet
 from tests.support import uniform
 
 X = uniform(0, 4, 8, 8, 3)
@@ -18,6 +19,8 @@ X = uniform(0, 4, 8, 8, 3)
     ("model", "count"),
     [
         ("compact8", 298_026),
+        # Its kernels, a scale and a bias for each channel, and a head on 4×4 cells.
+        ("wide8", 1_181_376 + 2 * 960 + 40_970),
         ("resnet20", 269_722),
         ("resnet56", 853_018),
         ("resnet110", 1_727_962),
@@ -35,6 +38,25 @@ X = uniform(0, 4, 8, 8, 3)
 def test_parameter_counts_are_the_known_ones(model, count, key):
     params = jax.eval_shape(Builtin(model, (32, 32, 3), 10).init, key).params
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (5, 9, 3), (224, 160, 3)])
+def test_the_weights_of_wide8_suit_images_of_any_size(shape, key):
+    weights = jax.eval_shape(Builtin("wide8", (32, 32, shape[-1]), 10).init, key)
+    logits = jax.eval_shape(Builtin("wide8", shape, 10).logits, weights, jnp.zeros((2, *shape)))
+    assert logits.shape == (2, 10)
+
+
+def test_an_averaging_shortcut_and_a_head_on_a_grid_keep_each_pixel_and_its_place(key):
+    module = ResNet(4, blocks=1, widths=(1, 1), averages=True, head_grid=2)
+    x = uniform(0, 1, 3, 4, 1)
+    variables = jax.tree.map(np.array, jax.jit(module.init)(key, x))
+    params = variables["params"]
+    for layer in params.values():
+        layer["kernel"][:] = 0  # The blocks are then their shortcuts.
+    params["stem"]["kernel"][1, 1], params["head"]["kernel"] = 1, 4 * np.eye(4)
+    cells = [x[0, i : i + 2, j : j + 2].mean() for i in (0, 2) for j in (0, 2)]
+    np.testing.assert_allclose(jax.jit(module.apply)(variables, x)[0], cells, rtol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["resnet8", "resnet18"])
