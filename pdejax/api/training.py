@@ -209,13 +209,13 @@ def _draw(run: Run, fn: Classifier, dataset: Dataset) -> None:
 
 
 def _lengths(config: Config) -> list[str]:
-    """The method's flags that are in input units, with their values."""
+    """The method's flags that are in input units and in use, with their values."""
     names = [field.name for field in _options.fields(config.method) if field.metadata["length"]]
     values = {name: getattr(config.method, name) for name in names}
     return [
         f"--{name}={','.join(map(tables.length, np.ravel(value).tolist()))}"
         for name, value in values.items()
-        if value is not None
+        if np.any(value)
     ]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import lax
 
-from pdejax._util import checks
+from pdejax._util import checks, keys
 from pdejax._util.options import option
 from pdejax.data.scale import default_epsilon
 from pdejax.methods.batch import Batch
@@ -20,6 +20,9 @@ from pdejax.robustness.threats import NORMS, make_threat
 class Fgsm(Method):
     """One step of 1.25 ε from a random start (Wong et al., 2020).
 
+    With a `spread`, the ball itself is centred on a random point, and the attack starts at that
+    centre. One step then reaches its edge. A spread of 2 is N-FGSM (de Jorge et al., 2022).
+
     The attack sees the running statistics, as an attacker of the finished model would.
     """
 
@@ -27,6 +30,12 @@ class Fgsm(Method):
         4 / 255, "The radius trained against.", check=checks.non_negative, length=1
     )
     norm: str = option("linf", "The norm of that radius.", choices=NORMS)
+    spread: float = option(
+        0.0,
+        "Move each example at random by up to so many radii, and attack from there. N-FGSM has 2.",
+        check=checks.non_negative,
+        static=True,
+    )
 
     hint = "a smaller --epsilon, or a smaller --learning_rate"
 
@@ -49,16 +58,21 @@ class Fgsm(Method):
 
     def loss(self, model: Network, weights: Weights, batch: Batch) -> Outcome:
         fixed, (num_steps, length) = lax.stop_gradient(weights), self.steps()
+        centre = batch.x
+        if self.spread:
+            threat = make_threat(self.epsilon, self.norm, batch.bounds, centre.shape[1:])
+            wider = dataclasses.replace(threat, epsilon=self.spread * self.epsilon)
+            centre = wider.sample(keys.cheaper(keys.fold(batch.keys, 0)), centre)
         adversarial = pgd(
             lambda x: model.logits(fixed, x),
-            batch.x,
+            centre,
             batch.labels,
             epsilon=self.epsilon,
             step_size=length * self.epsilon,
             num_steps=num_steps,
             norm=self.norm,
             bounds=batch.bounds,
-            random_start=True,
+            random_start=not self.spread,
             key=batch.keys,
         )
         return Natural().loss(model, weights, batch._replace(x=adversarial))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _EARLY_TABLES = (".csv", ".tsv", ".tab", ".txt")
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax, rel_entr, softmax
+from scipy.stats import kstest
 
 import pdejax
 from pdejax._util.options import option
@@ -21,7 +22,7 @@ from pdejax.runs.config import option_names
 from pdejax.runs.evaluation import RunEvaluation
 from pdejax.runs.presets import make_config
 from pdejax.training.step import Trainer
-from tests.support import Linear, approx, normal, train_moons
+from tests.support import Linear, approx, normal, train_moons, uniform
 
 MOONS = pdejax.load_dataset("moons")
 
@@ -75,6 +76,32 @@ def test_adversarial_training_sees_nearly_the_worst_point(name, least, norm, key
     harm, dual = w[:, 1] - w[:, 0], {"linf": 1, "l2": 2, "l1": np.inf}[norm]
     shares = (network.seen - x) @ harm / (0.2 * np.linalg.norm(harm, dual))
     assert least <= shares.min() <= shares.max() <= 1 + 1e-5
+
+
+@pytest.mark.parametrize("name", ["fgsm", "pgd"])
+def test_a_spread_adds_uniform_noise_to_the_worst_point(name, key):
+    _, network, w, x = outcome(name, key, size=3000, epsilon=0.2, spread=2.0)
+    noise = network.seen - (x + 0.2 * np.sign(w[:, 1] - w[:, 0]))
+    assert kstest(np.ravel(noise), "uniform", (-0.4, 0.8)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("consistency", [0.0, 10.0])
+def test_the_attack_through_the_noise_moves_every_view_straight_to_the_plane(consistency, key):
+    _, calm, w, _ = outcome("gaussian", key, consistency=consistency)
+    _, attacked, _, _ = outcome("gaussian", key, consistency=consistency, attack_radius=0.3)
+    harm = w[:, 1] - w[:, 0]
+    expected = np.broadcast_to(0.3 * harm / np.linalg.norm(harm), calm.seen.shape)
+    np.testing.assert_allclose(attacked.seen - calm.seen, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "method", [METHODS["fgsm"](epsilon=0.6, spread=2.0), METHODS["gaussian"](1e-9, 0.0, 5.0)]
+)
+def test_an_attack_in_training_stays_within_the_bounds(method, key):
+    network, x = Linear(), uniform(1, 50, 3)
+    batch = Batch(x, jnp.zeros(50, int), jax.random.split(key, 50), (0.0, 1.0))
+    method.loss(network, Weights(normal(0, 3, 2), {}), batch)
+    np.testing.assert_allclose([network.seen.min(), network.seen.max()], [0, 1], atol=1e-6)
 
 
 def test_gaussian_augmentation_and_its_consistency_term(key):
@@ -165,6 +192,9 @@ def test_a_random_run_predicts_by_fixed_draws_and_is_attacked_through_fresh_ones
         (["--method=heat", "--without=time_derivative", "--time_step=1"], "has no effect"),
         (["--method=drift", "--epsilon=8"], "8/255"),
         (["--method=pgd", "--epsilon=8"], "8/255"),
+        (["--method=fgsm", "--spread=-1"], "spread must be finite and not negative"),
+        (["--method=gaussian", "--attack_radius=nan"], "attack_radius must be finite"),
+        (["--method=heat", "--preset=strong"], "no recipe for --method=heat. Use fgsm or drift"),
     ],
 )
 def test_a_bad_option_is_named_before_anything_is_written(

@@ -19,6 +19,7 @@ from tests.support import ROOT
 FIXTURES = ROOT / "tests" / "fixtures"
 FINISHED = ["format1/resnet_heat", "format1/pde_plus", "format1/table"]
 FINISHED += ["format2/long_training", "format2/own_model", "format3/streamed", "format4/columns"]
+FINISHED += ["format5/spread"]
 QUICK_METHODS = ("natural", "heat", "fgsm", "drift", "smoothing")
 STEPS = [json.loads(line) for line in (FIXTURES / "steps.jsonl").read_text().splitlines()]
 
@@ -54,7 +55,7 @@ def test_the_unfinished_run_resumes_by_its_own_command_to_release_1s_result(tmp_
     assert (folder / "config.json").read_bytes() == config
 
 
-@pytest.mark.parametrize("name", ["format1/table", "format2/long_training", *FINISHED[-2:]])
+@pytest.mark.parametrize("name", ["format1/table", "format2/long_training", *FINISHED[-3:]])
 def test_a_stored_run_is_found_finished_and_scores_as_it_did(name, tmp_path):
     folder, expected, _, command = copied(name, tmp_path)
     (folder / "results.json").unlink()
