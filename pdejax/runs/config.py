@@ -17,7 +17,7 @@ from pdejax.models.layers import ACTIVATIONS
 from pdejax.models.pretrained import Pretrained
 from pdejax.training.stage import OPTIMIZER_OPTIONS, Stage
 
-PRESETS = ("quick", "paper")
+PRESETS = ("quick", "strong", "paper")
 ARRAYS = "arrays"  # The `data` of a run whose data came from no file.
 # A frozen feature has so small a unit that no method's step moves it by more than rounding does.
 _FROZEN = 2.0**-24

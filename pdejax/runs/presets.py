@@ -16,6 +16,7 @@ from pdejax.methods.natural import Natural
 from pdejax.models import Builtin
 from pdejax.models.inspection import from_factory
 from pdejax.models.pretrained import Pretrained, is_pretrained, located
+from pdejax.runs import strong
 from pdejax.runs.config import ARRAYS, OPTIONS, PRESETS, Config, describe
 from pdejax.runs.folder import Run
 from pdejax.training.stage import OPTIMIZERS, Stage, class_weights
@@ -81,6 +82,8 @@ def make_config(
     context = Context(preset, dataset, given, is_fine_tuning(lender))
     shared, needs_base = _shared(context), issubclass(kind, Evolution)
     values = {"warm_start": needs_base and preset == "quick", **shared, **kind.defaults(context)}
+    if preset == "strong":
+        values |= strong.recipe(method if isinstance(method, str) else name_of(method), context)
     lengths = [field for field in options.fields(kind) if field.metadata["length"]]
     is_raw = isinstance(method, Method) or any(field.name in given for field in lengths)
     values["units"] = units = given.get("units", scale.RAW if is_raw else dataset.units)
@@ -127,9 +130,10 @@ def _shared(context: Context) -> dict[str, Any]:
     """The preset's values for every method."""
     if not context.images:
         return _VECTORS
-    values = _IMAGES[context.preset] | (_FINE_TUNING if context.fine_tunes else {})
+    preset = "quick" if context.preset == "strong" else context.preset
+    values = _IMAGES[preset] | (_FINE_TUNING if context.fine_tunes else {})
     if is_photograph(context.dataset.train.inputs.shape[1:]):
-        values["crop_area"] = _CROP_AREA[context.preset]
+        values["crop_area"] = _CROP_AREA[preset]
     if context.dataset.benchmark == "mnist":  # A mirrored digit is no digit.
         values["augment"] = False
     return values
@@ -196,7 +200,7 @@ def _fitted(preset: dict[str, Any], given: dict[str, Any], context: Context) -> 
         group_size = min(divisors, key=lambda n, usual=group_size: abs(math.log(n / usual)))  # type: ignore[misc]
 
     steps_per_epoch = max(1, size // batch_size)
-    if context.images and context.preset == "quick":
+    if context.images and context.preset != "paper":
         steps = _FINE_TUNING_STEPS if context.fine_tunes else _IMAGE_STEPS
         epochs = max(epochs, round(steps / steps_per_epoch))
     elif not context.images and not is_moons:
