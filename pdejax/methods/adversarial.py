@@ -74,6 +74,7 @@ class Fgsm(Method):
             bounds=batch.bounds,
             random_start=not self.spread,
             key=batch.keys,
+            chunk_size=len(batch.x),  # A group is a chunk already, and smaller ones are slower.
         )
         return Natural().loss(model, weights, batch._replace(x=adversarial))
 
