@@ -10,11 +10,11 @@ from pdejax.methods.method import Context
 
 _SHARED = {"model": "wide8", "activation": "gelu", "batch_size": 256, "group_size": 32}
 _RECIPES: dict[str, dict[str, Any]] = {
-    "fgsm": {"epochs": 38, "epsilon": 8 / 255, "spread": 2.0},
-    "drift": {"epochs": 28, "epsilon": 8 / 255},
-    "gaussian": {"epochs": 38, "noise_std": 0.25, "attack_radius": 0.75},
-    "diffused_augmix": {"epochs": 56},
-    "augmix": {"epochs": 20},
+    "fgsm": {"epochs": 32, "epsilon": 8 / 255, "spread": 2.0, "label_smoothing": 0.3},
+    "drift": {"epochs": 23, "epsilon": 8 / 255, "weight": 6.0},
+    "gaussian": {"epochs": 31, "noise_std": 0.25, "attack_radius": 0.75},
+    "diffused_augmix": {"epochs": 42},
+    "augmix": {"epochs": 17},
 }
 
 
