@@ -8,13 +8,13 @@ from typing import Any
 
 from pdejax.methods.method import Context
 
-_SHARED = {"model": "wide8", "activation": "gelu", "batch_size": 256, "group_size": 32}
+_SHARED = {"model": "wide8", "activation": "gelu", "batch_size": 512, "group_size": 32}
 _RECIPES: dict[str, dict[str, Any]] = {
-    "fgsm": {"epochs": 32, "epsilon": 8 / 255, "spread": 2.0, "label_smoothing": 0.3},
-    "drift": {"epochs": 23, "epsilon": 8 / 255, "weight": 6.0},
-    "gaussian": {"epochs": 31, "noise_std": 0.25, "attack_radius": 0.75},
+    "fgsm": {"epochs": 34, "epsilon": 8 / 255, "spread": 2.0, "label_smoothing": 0.3},
+    "drift": {"epochs": 24, "epsilon": 8 / 255, "weight": 6.0},
+    "gaussian": {"epochs": 34, "noise_std": 0.25, "attack_radius": 0.75},
     "diffused_augmix": {"epochs": 42},
-    "augmix": {"epochs": 17},
+    "augmix": {"epochs": 18},
 }
 
 
