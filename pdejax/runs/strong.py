@@ -15,8 +15,8 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "fgsm": _ADVERSARIAL | {"epochs": 34, "spread": 2.0, "label_smoothing": 0.3},
     "drift": _ADVERSARIAL | {"epochs": 24, "weight": 6.0},
     "gaussian": {"epochs": 34, "noise_std": 0.25, "attack_radius": 0.75},
-    "diffused_augmix": {"epochs": 42},
-    "augmix": {"epochs": 18},
+    "diffused_augmix": {"epochs": 48},
+    "augmix": {"epochs": 20},
 }
 
 
