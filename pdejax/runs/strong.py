@@ -10,11 +10,12 @@ from pdejax.methods.method import Context
 
 _SHARED = {"model": "wide8", "activation": "gelu", "batch_size": 512, "group_size": 32}
 # With the decay and the shifts of `quick`, adversarial training of this length overfits.
-_ADVERSARIAL = {"epsilon": 8 / 255, "weight_decay": 0.1, "crop_padding": 4}
+_ADVERSARIAL = {"weight_decay": 0.1, "crop_padding": 4}
+_ATTACKED = _ADVERSARIAL | {"epsilon": 8 / 255}
 _RECIPES: dict[str, dict[str, Any]] = {
-    "fgsm": _ADVERSARIAL | {"epochs": 34, "spread": 2.0, "label_smoothing": 0.3},
-    "drift": _ADVERSARIAL | {"epochs": 24, "weight": 6.0},
-    "gaussian": {"epochs": 34, "noise_std": 0.25, "attack_radius": 0.75},
+    "fgsm": _ATTACKED | {"epochs": 34, "spread": 2.0, "label_smoothing": 0.3},
+    "drift": _ATTACKED | {"epochs": 24, "weight": 6.0},
+    "gaussian": _ADVERSARIAL | {"epochs": 34, "noise_std": 0.25, "attack_radius": 0.75},
     "diffused_augmix": {"epochs": 48},
     "augmix": {"epochs": 20},
 }
