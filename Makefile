@@ -11,7 +11,7 @@ demo: $(VENV)/.installed  ## The half-moon comparison, with its picture.
 	$(BIN)/python -m experiments.half_moon --nosweep --audit=quick --num_seeds=2 --workdir=runs/demo
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist=loadfile
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

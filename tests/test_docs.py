@@ -57,6 +57,7 @@ def test_each_kind_of_model_trains_under_jit_and_differentiates_under_pmap(kind,
         assert all(((leaf != 0) & (leaf != 1)).all() for leaf in jax.tree.leaves(state))
 
 
+@pytest.mark.slow
 def test_the_random_model_has_a_small_residual(how_to):
     batch = [how_to[name] for name in ("plain_params", "x", "labels", "base_probs")]
     assert 0 < jax.jit(how_to["noisy_loss"])(*batch, key=how_to["key"])[1].residual < 1
@@ -68,6 +69,7 @@ def test_the_diffusion_block_trains_in_a_network_of_ones_own():
     assert found["losses"][-1] < 0.7 * found["losses"][0]
 
 
+@pytest.mark.slow
 def test_the_regression_learns_a_rotating_flow():
     names = run_examples("docs/solution.md")
     unmoved = jax.nn.softmax(names["base_fn"](names["x"]))
@@ -83,6 +85,7 @@ def test_a_radius_for_each_feature_and_the_nearest_error():
     assert names["nearest"].distance[0] == pytest.approx(0.2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_users_own_step_and_method_learn(how_to):
     assert (how_to["logits"].argmax(1) == how_to["labels"]).mean() > 0.7
     assert how_to["trained"].history[-1]["accuracy"] > 0.7

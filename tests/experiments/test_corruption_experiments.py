@@ -107,6 +107,7 @@ def test_every_published_row_has_the_papers_network_and_no_overlapping_ops(tiny_
     assert (adam.model, adam.stage.learning_rate) == ("resnet18", 2e-3)
 
 
+@pytest.mark.slow
 def test_evaluate_gives_json_a_table_and_a_heat_map(table, tiny_cifar, tmp_path, capsys):
     (baseline,), ours = table[0].glob("seed0/natural*"), table[0] / "seed0" / "pde_plus"
     test, key = pdejax.load_dataset(tiny_cifar, image_size=8).test, jax.random.key(0)

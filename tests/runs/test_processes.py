@@ -134,6 +134,7 @@ def test_a_killed_stream_resumes_to_the_same_bits_with_other_workers(start, stre
     chex.assert_trees_all_equal(weights(tmp_path), weights(folder))
 
 
+@pytest.mark.slow
 def test_two_hosts_stream_disjoint_shares_and_reach_one_hosts_result(start, streamed, tmp_path):
     (flags, folder), program, place = streamed, [CHILD, "tell_crops", "", ""], free_place()
     processes = [
