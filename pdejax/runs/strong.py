@@ -8,9 +8,15 @@ from typing import Any
 
 from pdejax.methods.method import Context
 
-_SHARED = {"model": "wide8", "activation": "gelu", "batch_size": 512, "group_size": 32}
-# With the decay and the shifts of `quick`, runs of this length overfit.
-_REGULARISED = {"weight_decay": 0.1, "crop_padding": 4}
+_SHARED = {
+    "model": "wide8",
+    "activation": "gelu",
+    "batch_size": 512,
+    "group_size": 32,
+    # With the decay and the shifts of `quick`, runs of this length overfit.
+    "weight_decay": 0.1,
+    "crop_padding": 4,
+}
 _RECIPES: dict[str, dict[str, Any]] = {
     "fgsm": {"epochs": 34, "epsilon": 8 / 255, "spread": 2.0, "label_smoothing": 0.3},
     "drift": {"epochs": 24, "epsilon": 8 / 255, "weight": 6.0},
@@ -36,7 +42,7 @@ def recipe(method: str, context: Context) -> dict[str, Any]:
             f"--preset=strong has no recipe for --method={method}. Use fgsm or drift against "
             "attacks, gaussian for certificates, and diffused_augmix or augmix against corruptions."
         )
-    values = _SHARED | _REGULARISED | _RECIPES[method]
+    values = _SHARED | _RECIPES[method]
     if context.given.get("norm", "linf") != "linf":
         values.pop("epsilon", None)  # The other norms' defaults are the usual radii already.
     return values
