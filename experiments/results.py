@@ -83,10 +83,16 @@ class Records:
         seeded = span if len(seeds) > 1 else f"Seed {seeds[0]}"
         return " ".join([*captions, *spread, f"{seeded} ([record](../results/{self.path.name}))."])
 
+    def sample(self, column: str) -> str:
+        """How many images are behind a column, and its widest 95% interval."""
+        return f"{self._count(column):,} images (±{self._reach(column):.1f})"
+
+    def _count(self, column: str) -> int:
+        return min(line["counts"][column] for line in self.lines if column in line["counts"])
+
     def _reach(self, column: str) -> float:
-        count = min(line["counts"][column] for line in self.lines if column in line["counts"])
         shares = np.concatenate([self.values(row, column) for row in self.rows]) / 100
-        return float(196 * np.sqrt(shares * (1 - shares) / count).max())
+        return float(196 * np.sqrt(shares * (1 - shares) / self._count(column)).max())
 
 
 def render(folder: Path) -> str:

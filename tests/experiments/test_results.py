@@ -57,6 +57,7 @@ def test_a_table_averages_seeds_and_takes_the_later_of_two_figures(tmp_path, mon
         "not run",
     ]
     assert "A caption. 95% intervals reach ±9.8 for Clean. Seeds 0 and 1" in found.source("Clean")
+    assert found.sample("Clean") == "100 images (±9.8)"
     with pytest.raises(ValueError, match="has no row 'b'"):
         found.cell("b", "Clean")
 
