@@ -14,7 +14,7 @@ from pdejax.data.augment import SHIFTS, augmix, autoaugment, ops
 recipes = importlib.import_module("pdejax.data.augment.augmix")
 policy = importlib.import_module("pdejax.data.augment.autoaugment")
 
-FACTORS = (0.1, 0.64, 1.0, 1.9)
+BLENDS = ("color", "contrast", "brightness", "sharpness")
 VALUES = {
     "posterize": (1, 4, 8),
     "solarize": (0, 100, 198.3, 256),
@@ -23,7 +23,7 @@ VALUES = {
     "shear_y": (0.3, -0.07),
     "translate_x": (-10, 3),
     "translate_y": (10, -3),
-    **dict.fromkeys(("color", "contrast", "brightness", "sharpness"), FACTORS),
+    **dict.fromkeys(BLENDS, (0.1, 0.64, 1.0, 1.9)),
 }
 apply = jax.jit(ops.apply)
 
@@ -42,15 +42,30 @@ def test_each_op_is_pillows(name, channels):
         for value in VALUES.get(name, (0,)):
             expected = pillow_augmix.OPS[name](Image.fromarray(image.squeeze()), value)
             found = apply(image, ops.OPS.index(name), np.float32(value)).squeeze()
-            gap = abs(np.asarray(found, int) - np.asarray(expected))
-            assert (gap > 1).mean() < 0.003  # A pixel whose centre falls on the very edge.
-            assert gap.clip(max=1).mean() < 0.1
+            gap = np.asarray(expected) - np.asarray(found, int)
+            assert (abs(gap) > 1).mean() < 0.003  # A pixel whose centre falls on the very edge.
+            # Pillow 13.1 rounds a blend to the nearest level, which may be the one above ours.
+            assert np.isin(gap, (0, 1) if name in BLENDS else 0).mean() > 0.9
 
 
-def test_augmix_is_pillows_on_the_same_draws_looped_or_batched(key):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("brightness", [[7, 15, 22], [75, 75, 75]]),
+        ("color", [[12, 19, 27], [101, 101, 101]]),  # The greys are 18 and 101.
+        ("contrast", [[22, 30, 37], [90, 90, 90]]),  # Their mean is 60, to the nearest level.
+    ],
+)
+def test_a_blend_rounds_down_whichever_pillow_is_installed(name, expected):
+    image = np.uint8([[[10, 20, 30], [101, 101, 101]]])
+    assert apply(image, ops.OPS.index(name), np.float32(0.75)).tolist() == [expected]
+
+
+@pytest.mark.parametrize(("all_ops", "levels"), [(False, 0.1), (True, 0.25)])
+def test_augmix_is_pillows_on_the_same_draws_looped_or_batched(key, all_ops, levels):
     images, keys = pictures(40), jax.random.split(key, 40)
-    found = jax.jit(functools.partial(augmix, severity=10, all_ops=True))(keys, images)
-    drawn = jax.jit(jax.vmap(lambda key: recipes.draw(key, (24, 40), 10, 3, True)))(keys)
+    found = jax.jit(functools.partial(augmix, severity=10, all_ops=all_ops))(keys, images)
+    drawn = jax.jit(jax.vmap(lambda key: recipes.draw(key, (24, 40), 10, 3, all_ops)))(keys)
     expected = [
         pillow_augmix.mix(
             image,
@@ -62,7 +77,7 @@ def test_augmix_is_pillows_on_the_same_draws_looped_or_batched(key):
         )
         for image, *recipe in zip(images, *jax.device_get(drawn), strict=True)
     ]
-    assert 255 * abs(found - np.array(expected)).mean() < 0.1
+    assert 255 * abs(found - np.array(expected)).mean() < levels
     assert 255 * abs(found - images / 255).mean() > 5
     on_an_accelerator = jax.jit(jax.vmap(recipes.mix))(images, drawn)
     assert 255 * abs(found - on_an_accelerator).mean() < 0.01
@@ -73,7 +88,7 @@ def test_augmix_draws_as_the_reference_does(key):
     drawn = jax.device_get(draw(jax.random.split(key, 20_000)))
     values = {ops.OPS[op]: drawn.values[drawn.ops == op] for op in np.unique(drawn.ops)}
     np.testing.assert_allclose([len(v) for v in values.values()], [20_000] * 9, rtol=0.03)
-    assert not {"color", "contrast", "brightness", "sharpness"} & set(values)
+    assert not set(BLENDS) & set(values)
     assert set(values["posterize"]) == {3, 4}
     assert set(values["rotate"]) == set(range(-8, 9))
     assert set(values["translate_y"]) == set(range(-3, 4))

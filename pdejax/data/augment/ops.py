@@ -1,6 +1,7 @@
 """Pillow's image operations in JAX, each on one uint8 `[H, W, C]` image and one value.
 
-They round as Pillow does, so they agree with it to a grey level.
+They agree with Pillow's to a grey level. Colour, contrast, brightness and sharpness round down,
+as Pillow did before version 13.1, and so when AugMix and AutoAugment were published.
 """
 
 from collections.abc import Callable
